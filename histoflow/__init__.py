@@ -1,0 +1,34 @@
+"""From whole-slide images to a promoted, served model. Each function here is also a command."""
+
+import os
+
+from histoflow.errors import HistoflowError, PartialFailureError
+from histoflow.version import __version__
+from histoflow.workflows.crossval import crossval
+from histoflow.workflows.demo import demo
+from histoflow.workflows.ensemble import ensemble
+from histoflow.workflows.evaluate import evaluate
+from histoflow.workflows.extract import extract
+from histoflow.workflows.predict import predict
+from histoflow.workflows.promote import promote
+from histoflow.workflows.train import train
+from histoflow.workflows.ui import ui
+
+# Both libraries read these when first imported, which the modules above put off until a call.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+__all__ = [
+    "HistoflowError",
+    "PartialFailureError",
+    "__version__",
+    "crossval",
+    "demo",
+    "ensemble",
+    "evaluate",
+    "extract",
+    "predict",
+    "promote",
+    "train",
+    "ui",
+]

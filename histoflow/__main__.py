@@ -1,0 +1,3 @@
+from histoflow.cli import main
+
+main()

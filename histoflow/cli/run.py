@@ -1,0 +1,65 @@
+"""Running a command: its result on standard output, or one line of cause and a non-zero exit."""
+
+import inspect
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from histoflow.cli.parser import COMMANDS, build_parser, is_repeatable, is_switch
+from histoflow.cli.summary import summary
+from histoflow.errors import HistoflowError, PartialFailureError, one_line
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = vars(build_parser().parse_args(argv))
+    name, as_json = arguments.pop("command"), arguments.pop("json")
+    _run(name, arguments, as_json=as_json)
+
+
+def run_entry_point(name: str) -> None:
+    """MLflow passes `--key value` pairs. An empty value means the default, and a list is separated by commas."""
+    parameters = inspect.signature(COMMANDS[name]).parameters
+    words = sys.argv[1:]
+    if len(words) % 2:
+        sys.exit("error: an entry point takes '--key value' pairs; start it with `mlflow run`")
+    arguments: dict[str, Any] = {}
+    for option, value in zip(words[::2], words[1::2], strict=True):
+        # MLflow makes only a single existing path absolute, so further ones come as `more_<key>`.
+        key = option.removeprefix("--").replace("-", "_").removeprefix("more_")
+        if key not in parameters:
+            sys.exit(f"error: {name} has no parameter '{key}'; it has {', '.join(parameters)}")
+        if value and is_repeatable(parameters[key]):
+            arguments.setdefault(key, []).extend([value] if Path(value).exists() else value.split(","))
+        elif value:
+            arguments[key] = value.lower() if is_switch(parameters[key]) else value
+    if missing := [key for key, each in parameters.items() if each.default is each.empty and key not in arguments]:
+        sys.exit(f"error: {name} needs a value for {', '.join(missing)}")
+    _run(name, arguments, as_json=False)
+
+
+def _run(name: str, arguments: dict[str, Any], *, as_json: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop closes runs as Ctrl+C does
+    result, cause, status = None, None, 0
+    try:
+        with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON
+            result = COMMANDS[name](**arguments)
+    except PartialFailureError as error:
+        result, cause, status = error.result, one_line(error), 1
+    except (HistoflowError, OSError) as error:
+        if os.environ.get("HISTOFLOW_TRACEBACK"):
+            raise
+        cause, status = one_line(error), 1
+    except KeyboardInterrupt:
+        cause, status = "interrupted; run the same command again to carry on", 130
+    if as_json:
+        print(json.dumps((result or {}) | ({"error": cause} if cause else {}), allow_nan=False))
+    elif result:
+        print(summary(result))
+    if cause:
+        print(f"error: {cause}", file=sys.stderr)
+        sys.exit(status)

@@ -1,0 +1,59 @@
+"""A command's result as text for people."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+_MOST_ROWS = 20
+_ONLY_IN_JSON = ("model_id", "name", "failed")
+
+
+def summary(result: Mapping[str, Any]) -> str:
+    return "\n".join(line for key, value in result.items() for line in _lines(key, value))
+
+
+def _lines(key: str, value: Any) -> Iterator[str]:
+    title = key.replace("_", " ")
+    if key == "failed" and value:
+        yield f"{title}: {len(value)}"
+    elif key in _ONLY_IN_JSON or value in (None, {}, []):
+        return
+    elif key == "metrics":
+        yield from _metric_lines(value)
+    elif key in ("folds", "subgroups"):
+        rows = [[name, str(group["patients"]), _estimate(group["metrics"], "auroc")] for name, group in value.items()]
+        yield from _table([title.removesuffix("s"), "patients", "auroc (95% CI)"], rows)
+    elif isinstance(value, list) and isinstance(value[0], dict):
+        columns = [column for column in value[0] if column not in _ONLY_IN_JSON]
+        yield from _table(columns, [[_cell(row[column]) for column in columns] for row in value[:_MOST_ROWS]])
+        yield from [f"... and {len(value) - _MOST_ROWS:,} more rows"] * (len(value) > _MOST_ROWS)
+    elif isinstance(value, dict):
+        yield f"{title}: " + ", ".join(f"{count} {name}" for name, count in value.items())
+    else:
+        yield f"{title}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
+
+
+def _metric_lines(metrics: Mapping[str, float | None]) -> Iterator[str]:
+    names = [name for name in metrics if f"{name}_ci_low" in metrics and not name.endswith("_fold_mean")]
+    suffixes = {"pooled": "", "mean of folds": "_fold_mean"} if "auroc_fold_mean" in metrics else {"held out": ""}
+    rows = [[name, *(_estimate(metrics, name + suffix) for suffix in suffixes.values())] for name in names]
+    yield from _table(["metric", *(f"{title} (95% CI)" for title in suffixes)], rows)
+    if any(metrics[name] is not None and metrics[f"{name}_ci_low"] == metrics[f"{name}_ci_high"] for name in names):
+        yield "An interval of zero width means too few patients to show an error, not that the value is certain."
+
+
+def _estimate(metrics: Mapping[str, float | None], name: str) -> str:
+    if metrics[name] is None:
+        return "undefined"
+    return f"{metrics[name]:.3f} ({metrics[f'{name}_ci_low']:.3f} to {metrics[f'{name}_ci_high']:.3f})"
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    yield ""
+    for row in (header, *rows):
+        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    yield ""

@@ -1,0 +1,1 @@
+"""Tables, labels and patient splits."""

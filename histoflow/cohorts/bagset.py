@@ -1,0 +1,63 @@
+"""A cohort's bags from one folder, checked once and kept in memory as far as they fit."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from histoflow.cohorts.cohort import Patient
+from histoflow.errors import HistoflowError
+from histoflow.features.bags import Bag, read_bag
+from histoflow.features.recipe import describe, same_recipe
+from histoflow.progress import progress_bar
+
+CACHE_BYTES = 4 * 2**30
+
+
+class BagSet:
+    """Refuses bags that are damaged, or that differ from each other in recipe or width."""
+
+    def __init__(self, files: Mapping[str, Path], slide_ids: Iterable[str], cache_bytes: int = CACHE_BYTES) -> None:
+        self.files = {slide: files[slide] for slide in slide_ids}
+        self.digests: dict[str, str] = {}
+        self._cache: dict[str, Bag] = {}
+        self.first_file = next(iter(self.files.values()))
+        first = read_bag(self.first_file)
+        self.recipe, self.width = first.recipe, first.features.shape[1]
+        self.full_precision = True
+        self.file_without_coords: Path | None = None
+        with progress_bar("Reading bags") as report:
+            for done, (slide, path) in enumerate(self.files.items(), 1):
+                bag = self._checked(path)
+                self.digests[slide] = bag.digest
+                if bag.coords is None:
+                    self.file_without_coords = path
+                self.full_precision &= bag.origin.get("precision") == "float32"
+                if (cache_bytes := cache_bytes - bag.features.nbytes) >= 0:
+                    self._cache[slide] = bag
+                report(done, len(self.files))
+
+    def of(self, patient: Patient) -> list[Bag]:
+        return [self._cache.get(slide) or self._checked(self.files[slide]) for slide in patient.slide_ids]
+
+    def refuse_copies(self, patients: Iterable[Patient]) -> None:
+        """One slide filed under two patients could be trained on as one and tested as the other."""
+        owners: dict[str, tuple[str, str]] = {}
+        for patient in patients:
+            for slide in patient.slide_ids:
+                owner, other = owners.setdefault(self.digests[slide], (patient.id, slide))
+                if owner != patient.id:
+                    raise HistoflowError(
+                        f"{self.files[other]} and {self.files[slide]} hold identical features but belong to "
+                        f"patients {owner} and {patient.id}: remove one, or give them one patient_id"
+                    )
+
+    def _checked(self, path: Path) -> Bag:
+        bag = read_bag(path)
+        if not same_recipe(bag.recipe, self.recipe):
+            raise HistoflowError(
+                f"{path} was made by {describe(bag.recipe)}, but {self.first_file} by {describe(self.recipe)}"
+            )
+        if bag.features.shape[1] != self.width:
+            raise HistoflowError(
+                f"{path} has {bag.features.shape[1]} features a tile, but {self.first_file} has {self.width}"
+            )
+        return bag

@@ -1,0 +1,64 @@
+"""A table joined to its bags: the patients that can be used, and an account of the rest."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from histoflow.cohorts.tables import Table
+from histoflow.errors import HistoflowError, listed
+
+
+@dataclass(frozen=True)
+class Patient:
+    id: str
+    slide_ids: tuple[str, ...]
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Cohort:
+    table: Table
+    patients: list[Patient]
+    excluded: dict[str, list[str]]
+    """IDs by reason."""
+
+    def restricted_to(self, patient_ids: Collection[str], reason: str | None = None) -> "Cohort":
+        left_out = [patient.id for patient in self.patients if patient.id not in patient_ids]
+        excluded = self.excluded | ({reason: left_out} if reason and left_out else {})
+        return Cohort(self.table, [patient for patient in self.patients if patient.id in patient_ids], excluded)
+
+    def labelled(self, target: str) -> "Cohort":
+        ids = {patient.id for patient in self.patients if patient.label is not None}
+        if not ids:
+            raise HistoflowError(f"{self.table.path}: no patient with a bag has a value in '{target}'")
+        return self.restricted_to(ids, "patients with no label")
+
+
+def join_cohort(
+    table: Table, target: str | None, available: Sequence[Collection[str]], source: Iterable[Path]
+) -> Cohort:
+    """Join by slide ID. A slide counts only if each collection in `available` has it."""
+    labels = table.labels(target) if target else {}
+    usable = set(available[0]).intersection(*available[1:])
+    in_table = set(filter(None, table.slide_ids))
+    if not usable & in_table:
+        raise HistoflowError(
+            f"{table.path}: no slide_id matches a file in {listed(source)}; "
+            f"the table has {listed(sorted(in_table), 2)}, the files are {listed(sorted(usable or available[0]), 2)}"
+        )
+    patients, without_bag = [], []
+    for patient, slides in table.slides_by_patient().items():
+        if found := tuple(slide for slide in slides if slide in usable):
+            patients.append(Patient(patient, found, labels.get(patient)))
+        elif patient:
+            without_bag.append(patient)
+    excluded = {
+        "rows with no file": sorted(in_table - usable),
+        "files with no row": sorted(set().union(*available) - in_table),
+        "patients with no file": without_bag if table.patient_ids != table.slide_ids else [],
+    }
+    return Cohort(table, patients, {reason: ids for reason, ids in excluded.items() if ids})
+
+
+def slides_of(patients: Iterable[Patient]) -> list[str]:
+    return [slide for patient in patients for slide in patient.slide_ids]

@@ -1,0 +1,67 @@
+"""From the cells of a label column to classes."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from histoflow.errors import HistoflowError, listed
+
+# 'None' is not here: it is a real grade.
+_MISSING = re.compile(
+    r"|na|n/a|n\.a\.|#n/a|<na>|nan|null|missing|unknown|not (available|reported|evaluated|applicable)"
+    r"|--+|\?+|\.|[\u2013\u2014]"
+    r"|\[(not .*|unknown|discrepancy|pending)\]|#(value!|ref!|div/0!|name\?|num!|null!)"
+)
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_NEGATIVE = re.compile(
+    r"-|n|no|neg|negative|false|absent|none|normal|benign|control|healthy|wt|wild[ _-]?type|low|mss"
+    r"|(non|not|no)[ _-].*|non\w+|.*[ _-]neg(ative)?|.*-"
+)
+_POSITIVE = re.compile(r"\+|y|yes|pos|positive|true|present|tumou?r|cancer|malignant|mut|mutant|mutated|high|.*\+")
+
+
+def label_key(label: str) -> str:
+    """Equal for spellings of one class: 'MSI', 'msi' and 'MSI '; '1' and '1.0'."""
+    key = " ".join(unicodedata.normalize("NFC", label).split()).casefold()
+    return re.sub(r"[.,]0+$", "", key) if _NUMBER.fullmatch(key) else key
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(label_key(cell)))
+
+
+def tidy_labels(cells: Sequence[str]) -> list[str | None]:
+    """Each cell as its class's most common spelling, or None where the label is missing."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for cell in cells:
+        spellings[label_key(cell)][cell] += 1
+    names: dict[str, str | None] = {
+        key: key if _NUMBER.fullmatch(key) else min(counts, key=lambda spelling: (-counts[spelling], spelling))
+        for key, counts in spellings.items()
+        if not is_missing(key)
+    }
+    # A dash is a class when it is the opposite of a plus, and otherwise an empty cell.
+    if not any(key.startswith("+") for key in names):
+        names.pop("-", None)
+    return [names.get(label_key(cell)) for cell in cells]
+
+
+def order_classes(labels: Iterable[str], positive: str | None = None) -> list[str]:
+    """Classes in natural order. Of two, the second is the positive one: `positive`, or as their names suggest."""
+    classes = sorted(set(labels), key=_natural_key)
+    if positive is not None:
+        if len(classes) != 2 or label_key(positive) not in map(label_key, classes):
+            raise HistoflowError(
+                f"--positive '{positive}' must be one of two classes; the classes are {listed(classes)}"
+            )
+        return sorted(classes, key=lambda name: label_key(name) == label_key(positive))
+    return sorted(classes, key=_sounds_positive) if len(classes) == 2 else classes
+
+
+def _sounds_positive(name: str) -> int:
+    return bool(_POSITIVE.fullmatch(label_key(name))) - bool(_NEGATIVE.fullmatch(label_key(name)))
+
+
+def _natural_key(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name.casefold())]

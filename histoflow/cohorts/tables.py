@@ -1,0 +1,109 @@
+"""The user's table: which slides belong to which patient, with labels, splits and scales."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from histoflow.cohorts.labels import is_missing, label_key, tidy_labels
+from histoflow.cohorts.sheets import Sheet, read_sheet
+from histoflow.errors import HistoflowError, listed
+from histoflow.features.bags import BAG_SUFFIXES
+from histoflow.slides.finding import SLIDE_SUFFIXES
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class Table:
+    sheet: Sheet
+    slide_ids: list[str]
+    patient_ids: list[str]
+    """A slide is its own patient where there is no `patient_id` column."""
+
+    @property
+    def path(self) -> Path:
+        return self.sheet.path
+
+    def slides_by_patient(self) -> dict[str, list[str]]:
+        """In ID order, so that the order of rows decides nothing."""
+        slides: dict[str, set[str]] = defaultdict(set)
+        for patient, slide in zip(self.patient_ids, self.slide_ids, strict=True):
+            slides[patient].update([slide] if slide else [])
+        return {patient: sorted(slides[patient]) for patient in sorted(slides)}
+
+    def labels(self, column: str) -> dict[str, str]:
+        """By patient; those with no value are left out."""
+        return self._one_value_each(self.patient_ids, tidy_labels(self.sheet.column(column)), column, "patient")
+
+    def groups(self, column: str) -> dict[str, str]:
+        """By patient, for subgroups. Only an empty cell is missing here: NA may be a site's code."""
+        cells = self.sheet.column(column)
+        values = [label or cell or None for label, cell in zip(tidy_labels(cells), cells, strict=True)]
+        return self._one_value_each(self.patient_ids, values, column, "patient")
+
+    def splits(self) -> dict[str, str] | None:
+        if not self.sheet.has("split"):
+            return None
+        cells = tidy_labels(self.sheet.column("split"))
+        if unknown := sorted({cell for cell in cells if cell and label_key(cell) not in _SPLITS}):
+            raise HistoflowError(f"{self.path}: 'split' must be train, val or test, not {listed(unknown)}")
+        splits = [_SPLITS[label_key(cell)] if cell else None for cell in cells]
+        return self._one_value_each(self.patient_ids, splits, "split", "patient")
+
+    def folds(self) -> dict[str, str] | None:
+        return self.labels("fold") if self.sheet.has("fold") else None
+
+    def mpps(self) -> dict[str, float]:
+        """Microns per pixel, by slide."""
+        values: list[float | None] = []
+        for (number, _), cell in zip(self.sheet.lines, self.sheet.optional_column("mpp"), strict=True):
+            try:
+                values.append(None if is_missing(cell) or cell == "-" else float(cell.replace(",", ".")))
+            except ValueError:
+                raise HistoflowError(f"{self.path}: line {number}: mpp '{cell}' is not a number") from None
+        return self._one_value_each(self.slide_ids, values, "mpp", "slide")
+
+    def _one_value_each(self, ids: list[str], values: Sequence[V | None], column: str, unit: str) -> dict[str, V]:
+        found: dict[str, V] = {}
+        for name, value in zip(ids, values, strict=True):
+            if name and value is not None and found.setdefault(name, value) != value:
+                leak = ", which would leak test data into training" if column in ("split", "fold") else ""
+                raise HistoflowError(f"{self.path}: {unit} {name} has '{column}' both {found[name]} and {value}{leak}")
+        return found
+
+
+def read_table(path: Path, known_slides: Collection[str] = ()) -> Table:
+    """A slide ID may be written with its file's suffix, unless `known_slides` has an ID that ends that way."""
+    sheet = read_sheet(path, ("slide_id", "patient_id"))
+    if not sheet.lines:
+        raise HistoflowError(f"{path}: there are no rows below the header")
+    slide_cells = sheet.column("slide_id" if sheet.has("slide_id") else "patient_id")
+    slides = [cell if cell in known_slides else _without_suffix(cell) for cell in slide_cells]
+    table = Table(sheet, slides, sheet.column("patient_id") if sheet.has("patient_id") else slides)
+    _check_identities(table)
+    return table
+
+
+def _without_suffix(cell: str) -> str:
+    stem, dot, suffix = cell.rpartition(".")
+    return stem if stem and (dot + suffix).lower() in SLIDE_SUFFIXES | BAG_SUFFIXES else cell
+
+
+def _check_identities(table: Table) -> None:
+    """Refuse what could put one person on both sides of a split."""
+    owners: dict[str, str] = {}
+    spellings: dict[str, str] = {}
+    for (number, _), slide, patient in zip(table.sheet.lines, table.slide_ids, table.patient_ids, strict=True):
+        if slide and not patient:
+            raise HistoflowError(f"{table.path}: line {number}: slide {slide} has no patient_id")
+        if slide and owners.setdefault(slide, patient) != patient:
+            raise HistoflowError(f"{table.path}: slide {slide} belongs to both {owners[slide]} and {patient}")
+        if (other := spellings.setdefault(patient.casefold(), patient)) != patient:
+            raise HistoflowError(f"{table.path}: IDs {other} and {patient} differ only in letter case; make them agree")

@@ -1,0 +1,1 @@
+"""Backbones, the extraction pipeline and bag files."""

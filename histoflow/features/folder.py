@@ -1,0 +1,76 @@
+"""A feature folder: bags, their thumbnails, and the weights that made them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import h5py
+
+from histoflow.errors import HistoflowError
+from histoflow.features.bags import BAG_SUFFIXES, Bag, read_header, write_bag
+from histoflow.features.recipe import Recipe, same_recipe
+from histoflow.slides.finding import slide_id_of
+from histoflow.slides.identity import content_digest, file_stamp
+from histoflow.slides.thumbnail import save_thumbnail
+from histoflow.slides.tiling import Tiling
+
+
+def weights_file(root: Path, recipe: Recipe) -> Path:
+    """Where a feature folder, or a model, keeps the recipe's backbone."""
+    return root / "recipe" / f"{recipe.weights}.safetensors"
+
+
+def bag_files(folder: Path) -> dict[str, Path]:
+    """The bags directly in a folder, by slide ID."""
+    if not folder.is_dir():
+        raise HistoflowError(f"{folder}: no such folder")
+    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in BAG_SUFFIXES and file.name[0] != "."]
+    if not files:
+        inner = sorted({file.parent for file in folder.glob("*/*.h5")})
+        raise HistoflowError(f"{folder}: no .h5 bag files" + (f"; there are some in {inner[0]}" if inner else ""))
+    return {file.stem: file for file in files}
+
+
+@dataclass(frozen=True)
+class FeatureFolder:
+    root: Path
+    recipe: Recipe
+    full_precision: bool
+
+    def bag_path(self, slide_id: str) -> Path:
+        return self.root / f"{slide_id}.h5"
+
+    def is_current(self, slide: Path, mpp: float | None) -> bool:
+        """Whether the slide's bag was made from this very slide, at this scale, with this recipe."""
+        recipe, origin = read_header(self.bag_path(slide_id_of(slide)))
+        return (
+            same_recipe(recipe, self.recipe)
+            and mpp in (None, origin.get("slide_mpp"))
+            and (not self.full_precision or origin.get("precision") == "float32")
+            and (origin.get("slide_stamp") == file_stamp(slide) or origin.get("slide_digest") == content_digest(slide))
+        )
+
+    def tile_count(self, slide_id: str) -> int:
+        with h5py.File(self.bag_path(slide_id)) as file:
+            return len(file["features"])
+
+    def set_aside(self, slide_id: str) -> Path | None:
+        """Move an outdated bag out of use. It may have taken hours, and a forgotten --out should not destroy it."""
+        self._thumbnail_path(slide_id).unlink(missing_ok=True)
+        bag = self.bag_path(slide_id)
+        if not bag.exists():
+            return None
+        kept = self.root / "replaced" / f"{bag.name}.{content_digest(bag)[:8]}"
+        kept.parent.mkdir(exist_ok=True)
+        return bag.replace(kept)
+
+    def add(self, slide_id: str, bag: Bag, tiling: Tiling, slide_identity: dict[str, str]) -> None:
+        save_thumbnail(tiling, self._thumbnail_path(slide_id))
+        # The bag goes last, because it marks the slide as finished.
+        write_bag(replace(bag, origin=bag.origin | slide_identity), self.bag_path(slide_id))
+
+    def _thumbnail_path(self, slide_id: str) -> Path:
+        return self.root / "thumbnails" / f"{slide_id}.jpg"
+
+
+def identify_slide(slide: Path) -> dict[str, str]:
+    return {"slide_stamp": file_stamp(slide), "slide_digest": content_digest(slide)}

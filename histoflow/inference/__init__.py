@@ -1,0 +1,1 @@
+"""A fitted model with its whole recipe."""

@@ -1,0 +1,61 @@
+"""Several models as one, whose probability is the mean of theirs."""
+
+from collections.abc import Callable, Collection, Sequence
+from itertools import count
+
+from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.sheets import column_key
+from histoflow.errors import HistoflowError, listed
+from histoflow.features.recipe import same_recipe
+from histoflow.inference.config import Input, Member, ModelConfig
+from histoflow.inference.model import Model
+
+Placed = tuple[int, Input]
+"""An input, with the place of its model in the ensemble."""
+
+
+def combine(models: Sequence[Model], same_features: Callable[[Placed, Placed], bool]) -> Model:
+    """Members that take the same bags share an input. For bags with no recipe, `same_features` decides that."""
+    first = models[0].config
+    inputs: list[tuple[Placed, Input]] = []
+    members: list[Member] = []
+    for place, model in enumerate(models):
+        _require_same_question(first, model.config)
+        names = {}
+        for own in model.config.inputs:
+            alike = ((placed, kept) for placed, kept in inputs if placed[0] != place and _alike(own, kept))
+            shared = next((kept for placed, kept in alike if own.recipe or same_features(placed, (place, own))), None)
+            if shared is None:
+                shared = own.model_copy(update={"name": unused_name(own.name, {kept.name for _, kept in inputs})})
+                inputs.append(((place, own), shared))
+            names[own.name] = shared.name
+        members += [
+            member.model_copy(update={"input": names[member.input], "weight": member.weight / len(models)})
+            for member in model.config.members
+        ]
+    config = ModelConfig(
+        target=first.target,
+        classes=first.classes,
+        inputs=[kept for _, kept in inputs],
+        members=members,
+        training_runs=sorted({run for model in models for run in model.config.training_runs}),
+    )
+    classifiers = [classifier for model in models for classifier in model.classifiers]
+    return Model(config, classifiers, {key: file for model in models for key, file in model.recipe_files.items()})
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    return name if name not in taken else next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in taken)
+
+
+def _alike(first: Input, second: Input) -> bool:
+    return same_recipe(first.recipe, second.recipe) and first.width == second.width
+
+
+def _require_same_question(first: ModelConfig, other: ModelConfig) -> None:
+    same_classes = list(map(label_key, first.classes)) == list(map(label_key, other.classes))
+    if column_key(first.target) != column_key(other.target) or not same_classes:
+        raise HistoflowError(
+            f"members must share a target and its classes, in order, but one predicts {first.target} "
+            f"({listed(first.classes)}) and another {other.target} ({listed(other.classes)})"
+        )

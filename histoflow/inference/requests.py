@@ -1,0 +1,99 @@
+"""Answering rows of a request, each with a bag, bare features or the path of a slide."""
+
+import base64
+import binascii
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from histoflow.errors import HistoflowError
+from histoflow.features.bags import Bag, checked_bag, read_bag
+from histoflow.inference.model import Model
+from histoflow.inference.predictions import Predictions
+
+SLIDE_ROOT_VARIABLE = "HISTOFLOW_SLIDE_ROOT"
+
+
+def bag_columns(model: Model) -> dict[str, str]:
+    """The request column for each input."""
+    inputs = model.config.inputs
+    return {each.name: f"bag_{each.name}" if len(inputs) > 1 else "bag" for each in inputs}
+
+
+def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> Predictions:
+    """An answer for each row. Rows that share a `patient_id` are one patient's slides, and share an answer."""
+    if not rows:
+        raise HistoflowError(f"the request has no rows with {_choices(model)}")
+    given = [{column: value for column, value in row.items() if not _is_blank(value)} for row in rows]
+    cases: dict[object, list[int]] = {}
+    for place, row in enumerate(given):
+        cases.setdefault(str(row["patient_id"]) if "patient_id" in row else place, []).append(place)
+    probabilities = {}
+    for places in cases.values():
+        slides = [_bags_of(model, given[place], f"row {place + 1}", slide_root) for place in places]
+        result = model.probabilities({name: [bags[name] for bags in slides] for name in slides[0]})
+        probabilities |= dict.fromkeys(places, result)
+    patient_ids = [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in given]
+    return Predictions.of(model.config, patient_ids, [probabilities[place] for place in range(len(given))])
+
+
+def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path | None) -> dict[str, Bag]:
+    inputs = model.config.inputs
+    if len(inputs) == 1 and f"bag_{inputs[0].name}" in row and "bag" not in row:
+        row = {("bag" if column.startswith("bag_") else column): value for column, value in row.items()}
+    columns = bag_columns(model)
+    sent = {column for column in row if column in ("slide", "features") or column.startswith("bag")}
+    if sent == {"slide"}:
+        return model.bags_from_slide(_confined(str(row["slide"]), slide_root), _mpp(row, where))
+    if sent == {"features"} and len(inputs) == 1:
+        bag = checked_bag(where, row["features"], row.get("coords"), inputs[0].recipe)
+        return {model.input_for(bag, where).name: bag}
+    if sent != set(columns.values()):
+        raise HistoflowError(
+            f"{where}: send exactly one of {_choices(model)}; it has {', '.join(sorted(sent)) or 'none'}"
+        )
+    bags = {name: _decoded(row[column], f"{where}, {column}") for name, column in columns.items()}
+    for name, bag in bags.items():
+        if (meant_for := model.input_for(bag, f"{where}, {columns[name]}", name).name) != name:
+            raise HistoflowError(f"{where}: {columns[name]} holds a bag that belongs in {columns[meant_for]}")
+    return bags
+
+
+def _choices(model: Model) -> str:
+    bags = " with ".join(bag_columns(model).values())
+    return ", ".join([bags, *["features"] * (len(model.config.inputs) == 1), *["slide"] * model.takes_slides])
+
+
+def _decoded(value: object, where: str) -> Bag:
+    if isinstance(value, bytes):
+        return read_bag(value, where)
+    try:
+        return read_bag(base64.b64decode(str(value).replace("\n", "").replace("\r", ""), validate=True), where)
+    except (binascii.Error, ValueError) as error:
+        raise HistoflowError(f"{where}: not the base64 of an .h5 file") from error
+
+
+def _confined(name: str, root: Path | None) -> Path:
+    if root is None:
+        raise HistoflowError(f"raw slides are off: start the server with {SLIDE_ROOT_VARIABLE} set to their folder")
+    try:
+        path = (root / name).resolve()
+        # One message for both, so that a request cannot learn what exists outside the folder.
+        if path.is_relative_to(root.resolve()) and path.is_file():
+            return path
+    except (OSError, ValueError, RuntimeError):
+        pass
+    raise HistoflowError(f"slide '{name[:200]}' is not a file inside the server's slide folder")
+
+
+def _mpp(row: Mapping[str, Any], where: str) -> float | None:
+    try:
+        return float(row["mpp"]) if "mpp" in row else None
+    except (TypeError, ValueError):
+        raise HistoflowError(f"{where}: mpp must be a number") from None
+
+
+def _is_blank(value: object) -> bool:
+    """A column that only some rows have arrives as None, NaN or empty text in the others."""
+    return value is None or (isinstance(value, float) and math.isnan(value)) or (isinstance(value, str) and not value)

@@ -1,0 +1,1 @@
+"""Multiple-instance networks: one architecture a file, in plain torch."""

@@ -1,0 +1,23 @@
+"""AMIL, attention pooling with a learnt temperature.
+
+a_i = Linear(tanh(Linear(h_i)))        z = Linear(sum_i softmax(a / t)_i h_i),  t > 0
+"""
+
+import torch
+from torch import Tensor, nn
+
+from histoflow.nets.base import MilNet, Packed, attention_pool
+
+
+class Amil(MilNet):
+    def __init__(self, width: int, outputs: int, *, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.attention = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))
+        self.log_temperature = nn.Parameter(torch.zeros(()))
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(width, outputs)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, bags: Packed) -> Tensor:
+        scores = self.attention(bags.features).squeeze(1) / self.log_temperature.exp()
+        return self.head(self.dropout(attention_pool(scores, bags.features, bags.lengths)))

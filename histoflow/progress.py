@@ -1,0 +1,43 @@
+"""Progress goes to standard error, so that standard output holds the result alone."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+SECONDS_BETWEEN_LOG_LINES = 15
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+OnProgress = Callable[[int, int], None]
+"""Called with the units done and the total."""
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[OnProgress]:
+    """A live bar on a terminal; an occasional line in a log file."""
+    if not console.is_terminal:
+        yield _log_lines(label)
+        return
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _log_lines(label: str) -> OnProgress:
+    last_said = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal last_said
+        if time.monotonic() - last_said > SECONDS_BETWEEN_LOG_LINES:
+            last_said = time.monotonic()
+            say(f"{label}: {done}/{total}")
+
+    return report

@@ -1,0 +1,57 @@
+"""From the paths that a user names to one file per slide ID."""
+
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from histoflow.errors import HistoflowError, listed
+from histoflow.slides.dicom import is_dicom, series_in
+
+# Formats that OpenSlide does not read are found too, so that they are reported and not passed over.
+SLIDE_SUFFIXES = frozenset({
+    ".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".avs", ".dcm",
+    ".czi", ".vsi", ".isyntax", ".qptiff", ".kfb", ".sdpc",
+})  # fmt: skip
+
+
+def slide_id_of(path: Path) -> str:
+    """A file's name without its last suffix, or the name of the folder that holds a DICOM series."""
+    return path.absolute().name if path.is_dir() else path.stem
+
+
+def find_slides(paths: Iterable[Path]) -> dict[str, Path]:
+    """By slide ID."""
+    found: dict[str, Path] = {}
+    for file in find_files(paths, SLIDE_SUFFIXES):
+        # Letter case is ignored because bag files may land on a file system that ignores it.
+        if (first := found.setdefault(slide_id_of(file).casefold(), file)) != file:
+            raise HistoflowError(f"{first} and {file} have the same slide ID, '{slide_id_of(file)}': rename one")
+    return {slide_id_of(file): file for file in found.values()}
+
+
+def find_files(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    """The files named, and those with these suffixes in the folders named and their subfolders; each once."""
+    found: dict[tuple[str, Path], Path] = {}
+    for path in paths:
+        files = list(_files_under(path, suffixes))
+        if not files:
+            raise HistoflowError(f"{path}: no files ending in {listed(sorted(suffixes), len(suffixes))}")
+        found |= {(slide_id_of(file), file.resolve()): file for file in files}
+    return list(found.values())
+
+
+def _files_under(path: Path, suffixes: Collection[str]) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+        return
+    if not path.is_dir():
+        raise HistoflowError(f"{path}: no such file or folder")
+    series = series_in(path)
+    yield from [path] if len(series) == 1 and len(series[0]) > 1 else [files[0] for files in series]
+    for child in sorted(path.iterdir()):
+        if child.name.startswith(".") or is_dicom(child):
+            continue
+        if child.is_dir():
+            if not path.resolve().is_relative_to(child.resolve()):  # a link back up would never end
+                yield from _files_under(child, suffixes)
+        elif child.suffix.lower() in suffixes:
+            yield child

@@ -1,0 +1,32 @@
+"""Telling whether a slide is still the one that a bag was made from."""
+
+import hashlib
+from pathlib import Path
+
+from histoflow.files import digest_of
+from histoflow.slides.dicom import is_dicom, series_in
+
+
+def file_stamp(path: Path) -> str:
+    """Sizes and times: instant, and equal only if the slide was not touched."""
+    return digest_of([(status.st_size, status.st_mtime_ns) for status in map(Path.stat, _files_of(path))])
+
+
+def content_digest(path: Path) -> str:
+    """Reads the whole slide, and survives copying."""
+    digests = []
+    for part in _files_of(path):
+        with part.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest_of(digests)
+
+
+def _files_of(path: Path) -> list[Path]:
+    if path.is_dir():
+        return series_in(path)[0]
+    if is_dicom(path):
+        return next((files for files in series_in(path.parent) if path in files), [path])
+    folder = path.with_suffix("")  # where MIRAX keeps its pixels
+    if path.suffix.lower() == ".mrxs" and folder.is_dir():
+        return [path, *sorted(file for file in folder.iterdir() if file.is_file())]
+    return [path]

@@ -1,0 +1,55 @@
+"""95% percentile intervals from resampling patients."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from histoflow.stats.metrics import Values
+
+DRAWS = 1000
+_WEIGHTS_AT_ONCE = 250_000
+
+Statistic = Callable[[np.ndarray], Values]
+"""From weights (draws, cases) to a value per draw for each metric."""
+
+
+class Estimate(NamedTuple):
+    """All three are None for a metric that is undefined on these patients."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+def draw_weights(count: int, seed: int, draws: int = DRAWS) -> Iterator[np.ndarray]:
+    """How often each of `count` patients is drawn, a row a draw, in chunks that stay in the CPU's cache."""
+    rng = np.random.default_rng(seed)
+    rows = max(1, _WEIGHTS_AT_ONCE // count)
+    for start in range(0, draws, rows):
+        picks = rng.integers(count, size=(min(rows, draws - start), count))
+        picks += count * np.arange(len(picks))[:, None]
+        yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
+
+
+def resample(statistic: Statistic, count: int, seed: int = 0) -> Values:
+    """Each metric on the patients as they are, followed by its value in every draw."""
+    chunks = [statistic(np.ones((1, count))), *map(statistic, draw_weights(count, seed))]
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def estimate(resampled: np.ndarray) -> Estimate:
+    """Draws in which the metric is undefined, such as those with one class, are left out."""
+    value, draws = resampled[0], resampled[1:][~np.isnan(resampled[1:])]
+    if np.isnan(value) or not len(draws):
+        return Estimate(None, None, None)
+    return Estimate(float(value), *np.percentile(draws, [2.5, 97.5]).tolist())
+
+
+def estimates(resampled: Values) -> dict[str, Estimate]:
+    return {name: estimate(values) for name, values in resampled.items()}
+
+
+def mean_over_folds(folds: list[Values]) -> Values:
+    """Folds are resampled apart and averaged draw by draw. A metric that one fold lacks has no mean."""
+    return {name: np.mean([fold[name] for fold in folds], axis=0) for name in folds[0]}

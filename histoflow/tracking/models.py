@@ -1,0 +1,112 @@
+"""Logging a model, and finding one again from its URI."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
+
+from histoflow.errors import HistoflowError
+from histoflow.inference.model import Model
+from histoflow.inference.storage import save_model
+from histoflow.tracking.packaging import build_wheel, pinned_requirements
+from histoflow.tracking.pyfunc import ARTIFACT_NAME, LOADER_SCRIPT, input_example, signature_of
+from histoflow.tracking.registry import find_version
+from histoflow.tracking.runs import Run
+from histoflow.tracking.store import Store, local_path, open_store
+
+_REGISTERED = re.compile(r"models:/(?P<name>[^/@]+)[/@](?P<which>[^/@]+)/?")
+
+
+@dataclass(frozen=True)
+class Located:
+    folder: Path
+    """histoflow's own files inside the MLflow model."""
+    model_id: str
+    run_id: str
+    pinned_uri: str
+    """Names the same model after an alias has moved."""
+
+
+def log_model(run: Run, model: Model) -> str:
+    """Store the model with its code, signature and example, and return its ID."""
+    client = run.store.client
+    logged = client.create_logged_model(run.experiment_id, "model", run.id, params=client.get_run(run.id).data.params)
+    run.scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=run.scratch) as temporary:
+        header = mlflow.models.Model(
+            logged.artifact_location, run.id, model_uuid=logged.model_id, model_id=logged.model_id
+        )
+        client.log_model_artifacts(logged.model_id, str(_write_mlflow_model(model, header, Path(temporary))))
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, step=0)])
+    return logged.model_id
+
+
+@contextmanager
+def locate_model(uri: str) -> Iterator[Located]:
+    """From a registered version or alias, a logged model's ID, or a model's folder."""
+    with ExitStack() as stack:
+        root, pinned = local_path(uri), uri
+        if root is None:
+            store = stack.enter_context(open_store(create=False))
+            location, pinned = _resolve(store, uri)
+            root = local_path(location) or Path(
+                mlflow.artifacts.download_artifacts(
+                    location, dst_path=stack.enter_context(tempfile.TemporaryDirectory()), tracking_uri=store.uri
+                )
+            )
+        if not (root / "MLmodel").is_file():
+            raise HistoflowError(f"{uri}: there is no model at {root}; a model URI looks like models:/NAME/VERSION")
+        if not (root / "artifacts" / ARTIFACT_NAME).is_dir():
+            raise HistoflowError(f"{uri}: not a histoflow model")
+        header = mlflow.models.Model.load(root)
+        yield Located(root / "artifacts" / ARTIFACT_NAME, header.model_id, header.run_id, pinned)
+
+
+def is_logged(store: Store, model_id: str) -> bool:
+    """False for a model's folder that was copied here from another store."""
+    try:
+        store.client.get_logged_model(model_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+    return True
+
+
+def _resolve(store: Store, uri: str) -> tuple[str, str]:
+    source = pinned = uri
+    if match := _REGISTERED.fullmatch(uri):
+        version = find_version(store, match["name"], match["which"])
+        source, pinned = version.source, f"models:/{version.name}/{version.version}"
+    if re.fullmatch(r"models:/m-[0-9a-f]+", source):
+        return store.client.get_logged_model(source.removeprefix("models:/")).artifact_location, pinned
+    if source.startswith("models:") and not _REGISTERED.fullmatch(source):
+        raise HistoflowError(f"{uri}: name a version or an alias, as in {uri}/1 or {uri}@production")
+    return source, pinned
+
+
+def _write_mlflow_model(model: Model, header: mlflow.models.Model, folder: Path) -> Path:
+    os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # a uv.lock in the current folder would replace the pins
+    save_model(model, folder / ARTIFACT_NAME)
+    (folder / "loader.py").write_text(LOADER_SCRIPT)
+    wheel = build_wheel(folder)
+    mlflow.pyfunc.save_model(
+        str(folder / "model"),
+        mlflow_model=header,
+        python_model=str(folder / "loader.py"),
+        artifacts={ARTIFACT_NAME: str(folder / ARTIFACT_NAME)},
+        model_config={"model_id": header.model_id},
+        code_paths=[str(wheel)],
+        pip_requirements=[*pinned_requirements(), f"code/{wheel.name}"],
+        signature=signature_of(model),
+        input_example=input_example(model),
+    )
+    return folder / "model"

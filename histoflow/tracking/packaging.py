@@ -1,0 +1,44 @@
+"""The running histoflow as a wheel, so that a model brings its own code to an environment that has none."""
+
+import base64
+import hashlib
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+from histoflow.version import __version__
+
+# What loading a model and predicting imports, beyond the standard library.
+SERVING_PACKAGES = (
+    "annotated-types", "h5py", "mlflow", "numpy", "openslide-bin", "openslide-python", "pandas", "pillow", "pydantic",
+    "pydicom", "pyyaml", "rich", "safetensors", "scipy", "simplejpeg", "tifffile", "timm", "torch", "torchvision",
+)  # fmt: skip
+_PACKAGE = Path(__file__).parent.parent
+
+
+def pinned_requirements() -> list[str]:
+    """Without a local suffix such as +cpu, which no public index has."""
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in SERVING_PACKAGES]
+
+
+def build_wheel(folder: Path) -> Path:
+    """Its version holds a digest of the code: MLflow caches environments by requirement text alone."""
+    files = {
+        f"histoflow/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
+        for path in sorted(_PACKAGE.rglob("*.py"))
+    }
+    version = f"{__version__}+g{hashlib.sha256(b''.join(files.values())).hexdigest()[:12]}"
+    info = f"histoflow-{version}.dist-info"
+    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: histoflow\nVersion: {version}\n".encode()
+    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: histoflow\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    record = [f"{name},sha256={_record_digest(content)},{len(content)}\n" for name, content in files.items()]
+    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+    wheel = folder / f"histoflow-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return wheel
+
+
+def _record_digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

@@ -1,0 +1,166 @@
+"""MLflow runs that an interrupted job takes up again."""
+
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+
+from histoflow.errors import HistoflowError
+from histoflow.files import digest_of
+from histoflow.progress import say
+from histoflow.tracking.store import Store
+from histoflow.training.search import PrunedError
+from histoflow.version import __version__
+
+_JOB_TAG = "histoflow.job"
+_PARENT_TAG = "mlflow.parentRunId"
+_LONGEST_PARAMETER = 6000
+
+
+class Run:
+    def __init__(self, store: Store, run_id: str, scratch: Path) -> None:
+        self.store, self.id, self.scratch = store, run_id, scratch
+        self._client = store.client
+        self._record = self._client.get_run(run_id)
+        self.experiment_id: str = self._record.info.experiment_id
+
+    @contextmanager
+    def child(self, name: str) -> Iterator["Run"]:
+        """The child of this name from before an interruption, or a new one."""
+        run_id = self._children.get(name) or _create(self.store, self.experiment_id, name, {_PARENT_TAG: self.id})
+        with _running(Run(self.store, run_id, self.scratch)) as run:
+            yield run
+
+    def log_params(self, prefix: str, values: Mapping[str, Any]) -> None:
+        """Prefixed, because `mlflow run` has already logged its own parameters under the plain names."""
+        params = [Param(f"{prefix}.{safe_key(key)}", str(value)[:_LONGEST_PARAMETER]) for key, value in values.items()]
+        self._client.log_batch(self.id, params=[param for param in params if param.key not in self._record.data.params])
+
+    def log_metrics(
+        self,
+        values: Mapping[str, float | None],
+        *,
+        step: int = 0,
+        model_id: str | None = None,
+        dataset: Dataset | None = None,
+    ) -> None:
+        """An undefined metric is left out."""
+        link = {"dataset_name": dataset.name, "dataset_digest": dataset.digest} if dataset else {}
+        now = int(1000 * time.time())
+        metrics = [
+            Metric(safe_key(name), value, now, step, model_id=model_id, run_id=self.id, **link)
+            for name, value in values.items()
+            if value is not None
+        ]
+        self._client.log_batch(self.id, metrics=metrics)
+
+    def log_epoch(self, epoch: int, scores: Mapping[str, float]) -> None:
+        if epoch >= self._epochs_logged_before:
+            self.log_metrics(scores, step=epoch)
+
+    def log_dataset(self, table: Path, digest: str, context: str) -> Dataset:
+        """With histoflow's own digest, which covers the bags; MLflow's samples the table alone."""
+        dataset = Dataset(table.stem[:200], digest, "local", json.dumps({"uri": str(table.absolute())}))
+        self._client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])])
+        return dataset
+
+    def log_folder(self, folder: Path) -> None:
+        self._client.log_artifacts(self.id, str(folder))
+
+    def log_json(self, name: str, content: Any) -> None:
+        self._client.log_dict(self.id, content, name)
+
+    def set_tag(self, key: str, value: object) -> None:
+        self._client.set_tag(self.id, key, value)
+
+    @cached_property
+    def _children(self) -> dict[str, str]:
+        found = self._client.search_runs(
+            [self.experiment_id], f"tags.`{_PARENT_TAG}` = '{self.id}'", max_results=50_000
+        )
+        return {run.info.run_name: run.info.run_id for run in found}
+
+    @cached_property
+    def _epochs_logged_before(self) -> int:
+        resumed = "train_loss" in self._record.data.metrics
+        return len(self._client.get_metric_history(self.id, "train_loss")) if resumed else 0
+
+
+@contextmanager
+def job_run(store: Store, name: str, identity: Any) -> Iterator[Run]:
+    """The run for a job. Jobs of equal `identity` exclude each other, and a later one resumes an unfinished one.
+
+    The run's `scratch` folder lasts until the job succeeds.
+    """
+    key = digest_of([identity, __version__])
+    scratch = store.scratch / key
+    try:
+        lock = FileLock(store.scratch / f"{key}.lock").acquire(blocking=False)
+    except Timeout:
+        raise HistoflowError(
+            f"this same job is already running in another process ({store.scratch / key}.lock)"
+        ) from None
+    with lock:
+        with _running(Run(store, _run_for_job(store, name, key), scratch)) as run:
+            yield run
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def safe_key(name: str) -> str:
+    """MLflow allows few characters in a key, and class names such as ER+ and ER- must stay distinct."""
+    escaped = re.sub(r"[^A-Za-z0-9_ -]", lambda match: f"_x{ord(match[0]):x}", name)
+    return escaped if len(escaped) <= 230 else f"{escaped[:200]}_{digest_of(name)}"
+
+
+def _run_for_job(store: Store, name: str, key: str) -> str:
+    given = os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` makes the run itself
+    experiment_id = store.client.get_run(given).info.experiment_id if given else store.experiment_id()
+    query = f"tags.`{_JOB_TAG}` = '{key}' and attributes.status != 'FINISHED'"
+    unfinished = [run.info.run_id for run in store.client.search_runs([experiment_id], query)]
+    if unfinished:
+        say(f"Resuming the job of run {unfinished[0]}")
+    run_id = given or (unfinished[0] if unfinished else _create(store, experiment_id, name, {}))
+    for orphan in set(unfinished) - {run_id}:
+        _hand_over(store, experiment_id, orphan, run_id)
+    store.client.set_tag(run_id, _JOB_TAG, key)
+    return run_id
+
+
+def _hand_over(store: Store, experiment_id: str, orphan: str, heir: str) -> None:
+    for child in store.client.search_runs([experiment_id], f"tags.`{_PARENT_TAG}` = '{orphan}'", max_results=50_000):
+        store.client.set_tag(child.info.run_id, _PARENT_TAG, heir)
+    store.client.set_tag(orphan, "histoflow.resumed_by", heir)
+    store.client.set_terminated(orphan, "KILLED")
+    store.client.delete_tag(orphan, _JOB_TAG)
+
+
+def _create(store: Store, experiment_id: str, name: str, tags: dict[str, str]) -> str:
+    tags = tags | {"histoflow.version": __version__, "mlflow.source.name": "histoflow"}
+    return store.client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
+
+
+@contextmanager
+def _running(run: Run) -> Iterator[Run]:
+    run.store.client.update_run(run.id, "RUNNING")
+    status = "FAILED"
+    try:
+        yield run
+        status = "FINISHED"
+    except PrunedError:
+        status = "FINISHED"
+        run.set_tag("histoflow.pruned", "true")
+        raise
+    except KeyboardInterrupt:
+        status = "KILLED"
+        raise
+    finally:
+        run.store.client.set_terminated(run.id, status)

@@ -1,0 +1,117 @@
+"""The MLflow store in use, and the working files that go beside it."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+import mlflow
+import sqlalchemy
+from filelock import FileLock
+from mlflow.exceptions import MlflowException
+
+from histoflow.errors import HistoflowError, one_line
+from histoflow.files import atomic_write
+
+DEFAULT_EXPERIMENT = "histoflow"
+_STORE_VARIABLES = ("MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID", "HISTOFLOW_SEARCH_URI")
+_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s]*@")
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+    home: Path
+    """The SQLite file's folder, or the current one when the store is a server."""
+    client: mlflow.MlflowClient
+
+    @property
+    def is_local(self) -> bool:
+        return self.uri.startswith("sqlite:")
+
+    @property
+    def scratch(self) -> Path:
+        return self.home / ".histoflow"
+
+    @property
+    def search_uri(self) -> str:
+        """Apart from MLflow's database: the two libraries' migrations break each other."""
+        return os.environ.get("HISTOFLOW_SEARCH_URI") or f"sqlite:///{self.home / 'optuna.db'}"
+
+    def experiment_id(self) -> str:
+        if given := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            return given
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+        with FileLock(self.scratch / "store.lock"):
+            if experiment := self.client.get_experiment_by_name(name):
+                self._refuse_if_moved(experiment.artifact_location)
+                return experiment.experiment_id
+            # MLflow would put the artifacts under the current folder, wherever the database is.
+            folder = self.home / "mlruns" / re.sub(r"[^\w-]+", "_", name)
+            if self.is_local:
+                folder.mkdir(parents=True, exist_ok=True)
+            return self.client.create_experiment(name, folder.as_uri() if self.is_local else None)
+
+    def _refuse_if_moved(self, artifact_location: str) -> None:
+        folder = local_path(artifact_location)
+        if self.is_local and folder and not folder.exists() and (self.home / "mlruns" / folder.name).exists():
+            raise HistoflowError(
+                f"{self.home}: this MLflow store was moved from {folder.parent.parent}, where it still looks for its "
+                "files; move it back, or make that path a link to it"
+            )
+
+
+@contextmanager
+def open_store(*, create: bool = True) -> Iterator[Store]:
+    """The store that plain `mlflow` commands in this folder use. Inside, MLflow's errors become one-line ones."""
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    uri, home = mlflow.get_tracking_uri(), Path.cwd()
+    try:
+        if uri.startswith("sqlite:"):
+            url = sqlalchemy.make_url(uri)
+            database = Path(url.database or "").absolute()
+            uri, home = url.set(database=str(database)).render_as_string(), database.parent
+            _ensure_database(database, create)
+        yield Store(uri, home, mlflow.MlflowClient(uri))
+    except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
+        raise HistoflowError(_PASSWORD.sub(r"\1***@", f"MLflow store {uri}: {one_line(error)[:400]}")) from error
+
+
+@contextmanager
+def using_store(uri: str) -> Iterator[None]:
+    """Send everything inside to this store, and nothing to the one that the user has set."""
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    hidden = {name: os.environ.pop(name) for name in _STORE_VARIABLES if name in os.environ}
+    mlflow.set_tracking_uri(uri)
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
+        os.environ.update(hidden)
+
+
+def local_path(uri: str) -> Path | None:
+    parts = urlparse(uri)
+    if parts.scheme == "file":
+        return Path(url2pathname(parts.path))
+    return Path(uri) if len(parts.scheme) <= 1 else None  # one letter is a Windows drive
+
+
+def _ensure_database(database: Path, create: bool) -> None:
+    """Made whole or not at all: MLflow's first migration survives neither a kill nor a second process."""
+    if database.exists():
+        return
+    if not create:
+        raise HistoflowError(
+            f"{database}: no MLflow store here; run in the folder that has it, or set MLFLOW_TRACKING_URI"
+        )
+    with FileLock(database.parent / ".histoflow/store.lock"):
+        if not database.exists():
+            with atomic_write(database) as temporary:
+                mlflow.MlflowClient(f"sqlite:///{temporary}").search_experiments()

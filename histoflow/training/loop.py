@@ -1,0 +1,137 @@
+"""The one training loop: Adam, a plateau schedule, early stopping, and checkpoints that resume exactly."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from histoflow.errors import HistoflowError
+from histoflow.files import atomic_write
+from histoflow.hardware import has_fast_bfloat16
+from histoflow.training.task import Task
+from histoflow.training.variants import Variant
+
+SECONDS_BETWEEN_CHECKPOINTS = 30.0
+_LEAST_LOSS_GAIN = 0.005
+
+Scores = dict[str, float]
+OnEpoch = Callable[[int, Scores], None]
+
+
+class DivergedError(HistoflowError):
+    """The loss stopped being a number."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: nn.Module
+    """With the weights of its best epoch."""
+    variant: Variant
+    curve: list[Scores]
+
+    @property
+    def best(self) -> Scores:
+        return self.curve[best_epoch(self.curve)]
+
+
+def best_epoch(curve: list[Scores]) -> int:
+    """The highest validation AUROC. It ties often on few patients, and then a clearly lower loss decides."""
+    best = 0
+    for epoch, scores in enumerate(curve):
+        gain = round(scores["val_auroc"] - curve[best]["val_auroc"], 9)
+        if gain > 0 or (gain == 0 and scores["val_loss"] < curve[best]["val_loss"] - _LEAST_LOSS_GAIN):
+            best = epoch
+    return best
+
+
+def fit(task: Task, variant: Variant, *, seed: int, device: torch.device, checkpoint: Path, on_epoch: OnEpoch) -> Fit:
+    """Train, or carry on from `checkpoint`. `on_epoch` sees every epoch, restored ones too."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        trainer = _Trainer(task, variant, device)
+        if checkpoint.exists():
+            trainer.restore(checkpoint)
+        for epoch, scores in enumerate(trainer.curve):
+            on_epoch(epoch, scores)
+        saved_at = time.monotonic()
+        while not trainer.finished:
+            trainer.run_epoch(seed)
+            if trainer.finished or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                trainer.save(checkpoint)
+                saved_at = time.monotonic()
+            on_epoch(len(trainer.curve) - 1, trainer.curve[-1])
+    trainer.model.load_state_dict(trainer.best_weights)
+    trainer.model.zero_grad()
+    return Fit(trainer.model.eval(), variant, trainer.curve)
+
+
+class _Trainer:
+    def __init__(self, task: Task, variant: Variant, device: torch.device) -> None:
+        self.task, self.variant, self.device, self.settings = task, variant, device, variant.training
+        self.model = task.build(variant).to(device)
+        self.optimiser = torch.optim.Adam(
+            [parameter for parameter in self.model.parameters() if parameter.requires_grad],
+            self.settings.learning_rate,
+            weight_decay=self.settings.weight_decay,
+            fused=True,
+        )
+        self.schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=2)
+        self.curve: list[Scores] = []
+        self.best_weights: dict[str, torch.Tensor] = {}
+
+    @property
+    def finished(self) -> bool:
+        epochs = len(self.curve)
+        return epochs >= self.settings.max_epochs or epochs - 1 - best_epoch(self.curve) >= self.settings.patience
+
+    def run_epoch(self, seed: int) -> None:
+        # Seeding each epoch afresh makes a resumed run equal an unbroken one.
+        rng = np.random.default_rng([seed, len(self.curve)])
+        torch.manual_seed(int(rng.integers(2**62)))
+        scores = {"learning_rate": self.optimiser.param_groups[0]["lr"], "train_loss": self._train(rng)}
+        scores |= self.task.validate(self.model.eval())
+        if not all(map(math.isfinite, scores.values())):
+            raise DivergedError(f"training diverged in epoch {len(self.curve)}; try a lower learning_rate")
+        self.schedule.step(scores["val_loss"])
+        self.curve.append(scores)
+        if best_epoch(self.curve) == len(self.curve) - 1:
+            self.best_weights = {key: value.to("cpu", copy=True) for key, value in self.model.state_dict().items()}
+
+    def _train(self, rng: np.random.Generator) -> float:
+        halved = self.settings.mixed_precision and has_fast_bfloat16(self.device)
+        total, steps = torch.zeros((), device=self.device), 0
+        for losses in self.task.steps(self.model.train(), self.variant, rng):
+            self.optimiser.zero_grad()
+            while True:
+                with torch.autocast(self.device.type, torch.bfloat16 if halved else None, enabled=halved):
+                    loss = next(losses, None)
+                if loss is None:
+                    break
+                loss.backward()
+                total += loss.detach()
+            self.optimiser.step()
+            steps += 1
+        return float(total) / steps
+
+    def save(self, path: Path) -> None:
+        state: dict[str, object] = {"curve": self.curve, "best_weights": self.best_weights}
+        if not self.finished:
+            state["unfinished"] = [part.state_dict() for part in self._stateful]
+        with atomic_write(path) as temporary, temporary.open("wb") as file:
+            torch.save(state, file)
+
+    def restore(self, path: Path) -> None:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        self.curve, self.best_weights = state["curve"], state["best_weights"]
+        for part, content in zip(self._stateful, state.get("unfinished", ()), strict=False):
+            part.load_state_dict(content)
+
+    @property
+    def _stateful(self) -> tuple[Any, ...]:
+        return self.model, self.optimiser, self.schedule

@@ -1,0 +1,82 @@
+"""A model variant as `models/mil/*.yaml` defines it: network, training settings and search space."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from histoflow.catalog import SHIPPED, Record, parse_yaml, read_yaml, validated
+from histoflow.errors import HistoflowError, listed
+
+
+class Training(Record):
+    learning_rate: float = Field(gt=0)
+    weight_decay: float = Field(0, ge=0)
+    batch_size: int = Field(16, ge=1)
+    """Bags a step. A small cohort gets fewer, so that an epoch still has 16 steps."""
+    max_epochs: int = Field(50, ge=1)
+    patience: int = Field(8, ge=1)
+    """Epochs without a better validation AUROC before training stops."""
+    max_tiles: int | None = Field(None, ge=1)
+    """A larger bag is sampled afresh for each training step. Validation and prediction use every tile."""
+    standardise: bool = True
+    mixed_precision: bool = False
+
+
+class Range(Record):
+    low: float
+    high: float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("low must not be above high, and must be above 0 on a log scale")
+        return self
+
+
+class Choices(Record):
+    choices: list[bool | int | float | str] = Field(min_length=1)
+
+
+class Variant(Record):
+    architecture: str
+    network: dict[str, Any] = {}
+    training: Training
+    search: dict[str, Range | Choices] = {}
+
+    @model_validator(mode="after")
+    def _searches_own_settings(self) -> Self:
+        if unknown := self.search.keys() - self.values().keys():
+            raise ValueError(f"search names {listed(sorted(unknown))}, which the model does not have")
+        return self
+
+    def values(self) -> dict[str, Any]:
+        return self.network | self.training.model_dump()
+
+    def with_values(self, values: Mapping[str, Any]) -> "Variant":
+        """These settings fixed, and so no longer searched."""
+        if unknown := values.keys() - self.values().keys():
+            raise HistoflowError(f"unknown setting {listed(sorted(unknown))}; there are {listed(self.values(), 30)}")
+        content = self.model_dump()
+        for key, value in values.items():
+            content["network" if key in self.network else "training"][key] = value
+            content["search"].pop(key, None)
+        return validated(Variant, content, "model settings")
+
+
+def load_variant(model: str, assignments: Iterable[str] = ()) -> Variant:
+    """A shipped variant by name, or a YAML file of the same form, with `key=value` assignments applied."""
+    shipped = {path.stem: path for path in sorted((SHIPPED / "models/mil").glob("*.yaml"))}
+    path = Path(model) if model.lower().endswith((".yaml", ".yml")) else shipped.get(model.lower())
+    if path is None:
+        raise HistoflowError(f"unknown model '{model}': choose {listed(shipped, len(shipped))}, or a .yaml file")
+    return validated(Variant, read_yaml(path), path).with_values(dict(map(_parse_assignment, assignments)))
+
+
+def _parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise HistoflowError(f"--set '{text}': expected key=value")
+    return key.strip(), parse_yaml(value, f"--set '{text}'")

@@ -1,0 +1,48 @@
+"""`crossval`: a model for each fold, and every patient tested once."""
+
+from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Ge
+
+from histoflow.workflows import options
+from histoflow.workflows.options import Result, as_paths, as_words, check_model_name, command
+
+
+@command
+def crossval(
+    table: options.Table,
+    *,
+    features: options.Features,
+    target: options.Target,
+    model: options.ModelName = "amil",
+    trials: options.Trials = 0,
+    name: Annotated[str | None, "register the ensemble of the folds' models as a new version of this model"] = None,
+    out: options.OutFolder = None,
+    folds: Annotated[int | None, Ge(2), "draw this many folds (default: the table's fold column, or else 5)"] = None,
+    positive: options.Positive = None,
+    set: options.Settings = (),
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+) -> Result:
+    """Cross-validate a model by patient.
+
+    Each fold has its own search and early stopping, on patients outside that fold. Run again after an
+    interruption, it carries on.
+    """
+    from histoflow.cohorts.splits import fold_cohort
+    from histoflow.training.variants import load_variant
+    from histoflow.workflows.inputs import check_out_folder, read_labelled
+
+    check_model_name(name)
+    variant = load_variant(model, as_words(set))
+    data = read_labelled(Path(table), as_paths(features), target)
+    classes = data.classes(positive)
+    cohort, splits = fold_cohort(data.cohort, folds, seed)
+    folder = Path(out) if out else None
+    check_out_folder(folder, Path(table))
+
+    from histoflow.workflows.jobs import make_problem, run_crossval
+
+    problem = make_problem(data, cohort, classes, variant, trials=trials, seed=seed, device=device)
+    return run_crossval(problem, cohort, splits, model=model, name=name, out=folder)

@@ -1,0 +1,65 @@
+"""Combining stored models, and scoring the result where their own test sets allow it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from histoflow.errors import HistoflowError
+from histoflow.inference.ensemble import Placed, combine
+from histoflow.inference.predictions import Predictions
+from histoflow.inference.storage import load_model
+from histoflow.progress import say
+from histoflow.tracking.models import Located
+from histoflow.tracking.runs import job_run
+from histoflow.tracking.seen import HeldOut, Seen, log_held_out, read_held_out, read_seen
+from histoflow.tracking.store import open_store
+from histoflow.workflows.options import PathLike, Result
+from histoflow.workflows.results import Findings, describe_task, publish_findings, publish_model
+
+
+def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) -> Result:
+    uris = [member.pinned_uri for member in members]
+    if len({member.model_id for member in members}) < len(members):
+        raise HistoflowError(f"the same model is named twice among {', '.join(uris)}")
+    models = [load_model(member.folder, torch.device("cpu")) for member in members]
+    with open_store() as store:
+        seen = [read_seen(store, model.config.training_runs) or [] for model in models]
+        model = combine(models, lambda first, second: _same_features(seen, first, second))
+        model.config = model.config.model_copy(update={"member_uris": uris})
+        held_out = _shared_test([read_held_out(store, member.run_id) for member in members])
+        with job_run(store, f"ensemble {name}", [member.model_id for member in members]) as run:
+            run.log_params("job", {"command": "ensemble", "members": " ".join(uris)})
+            result = describe_task(model.config.target, model.config.classes) | {"members": uris}
+            findings, dataset = Findings(None), None
+            if held_out:
+                log_held_out(run, held_out)
+                predictions = Predictions.of(model.config, held_out.patients, held_out.probabilities, held_out.labels)
+                findings = Findings(predictions, predictions.scores())
+                dataset = run.log_dataset(Path(held_out.table), held_out.digest, "evaluation")
+                result["patients"] = len(held_out.patients)
+            else:
+                say("The members share no test set, so there are no scores; use `evaluate` on a held-out cohort")
+            result |= publish_findings(run, findings, Path(out) if out else None)
+            return result | publish_model(run, model, name, findings, dataset)
+
+
+def _shared_test(tests: list[HeldOut | None]) -> HeldOut | None:
+    """The mean of the members' own test predictions, if those are of the same patients, slides and labels."""
+    known = [test for test in tests if test]
+    if len(known) < len(tests) or len({test.digest for test in known}) > 1:
+        return None
+    return known[0].model_copy(
+        update={"probabilities": np.mean([test.probabilities for test in known], axis=0).tolist()}
+    )
+
+
+def _same_features(seen: list[list[Seen]], first: Placed, second: Placed) -> bool:
+    """Bags with no recipe are taken for one kind only if slides that both models saw had identical features."""
+    ours, theirs = (
+        {pair for each in seen[place] for pair in each.bag_digests.get(own.name, {}).items()}
+        for place, own in (first, second)
+    )
+    shared_slides = dict(ours).keys() & dict(theirs).keys()
+    return bool(ours & theirs) if shared_slides else first[1].name == second[1].name

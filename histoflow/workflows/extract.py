@@ -1,0 +1,51 @@
+"""`extract`: slides to bags."""
+
+from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Ge, Interval
+
+from histoflow.workflows.options import Device, PathLike, Paths, Result, Words, as_paths, as_words, command
+
+
+@command
+def extract(
+    slides: Annotated[Paths, "slide files, or folders to search for them"],
+    *,
+    out: Annotated[PathLike, "folder for the bags"],
+    backbone: Annotated[Words, "a short name or any timm model; repeated, each gets a subfolder of --out"] = "resnet50",
+    tile_px: Annotated[int, Interval(ge=16, le=8192), "a tile's side in pixels at --mpp"] = 512,
+    mpp: Annotated[float, Interval(ge=0.05, le=20), "microns per pixel of the tiles"] = 0.5,
+    input_px: Annotated[
+        int | None, Interval(ge=16, le=2048), "resize tiles to this, not the backbone's own size"
+    ] = None,
+    table: Annotated[PathLike | None, "table whose mpp column gives or corrects slides' scales"] = None,
+    full_precision: Annotated[bool, "use float32 even where the hardware has a faster type"] = False,
+    batch_size: Annotated[int | None, Ge(1), "tiles a batch (default: 8 on a CPU, 64 on a GPU)"] = None,
+    workers: Annotated[int | None, Ge(1), "threads (default: one a core)"] = None,
+    device: Device = "auto",
+) -> Result:
+    """Cut slides into tiles and save each slide's features as a bag.
+
+    Finished slides are skipped when it is run again. A slide that fails is reported once the others are done.
+    """
+    from histoflow.cohorts.tables import read_table
+    from histoflow.slides.finding import find_slides
+
+    found = find_slides(as_paths(slides))
+    mpps = read_table(Path(table), found).mpps() if table else {}
+
+    from histoflow.features.backbones import pretrained_backbone
+    from histoflow.features.pipeline import Extractor, Source
+    from histoflow.features.recipe import Recipe
+    from histoflow.hardware import pick_device
+    from histoflow.workflows.extraction import extract_all
+
+    processor = pick_device(device)
+    sources = []
+    for network in map(pretrained_backbone, dict.fromkeys(as_words(backbone))):
+        side = input_px or network.blueprint.input_px
+        recipe = Recipe(backbone=network.name, weights=network.digest, mpp=mpp, tile_px=tile_px, input_px=side)
+        sources.append(Source(recipe, network, full_precision))
+    extractor = Extractor(sources, processor, batch_size=batch_size, workers=workers)
+    return extract_all(found, mpps, sources, extractor, Path(out).absolute())

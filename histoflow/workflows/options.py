@@ -1,0 +1,72 @@
+"""Arguments that several commands share. The text in each annotation is its `--help` line."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from annotated_types import Ge, Interval
+
+from histoflow.errors import HistoflowError
+
+PathLike = str | Path
+Paths = PathLike | Sequence[PathLike]
+Words = str | Sequence[str]
+Result = dict[str, Any]
+"""What a command returns, and prints with --json."""
+
+Table = Annotated[PathLike, "CSV, TSV or xlsx with slide_id, and patient_id if a patient has several slides"]
+Features = Annotated[Paths, "folder of bags; repeat it for an ensemble of several backbones"]
+Target = Annotated[str, "the table's label column"]
+ModelName = Annotated[str, "amil, ctmil, mean, or a YAML file like those in models/mil"]
+Trials = Annotated[int, Ge(0), "Optuna trials; 0 trains once with the model's own settings"]
+Name = Annotated[str | None, "register the result as a new version of this model"]
+OutFolder = Annotated[PathLike | None, "also write predictions, metrics and plots to this folder"]
+Positive = Annotated[str | None, "which of two classes counts as positive"]
+Settings = Annotated[Words, "fix a model setting, as in max_epochs=20; repeatable"]
+Seed = Annotated[int, Interval(ge=0, lt=2**32), "seeds the split, the weights and the search"]
+Device = Annotated[str, "auto, cpu, cuda or cuda:N"]
+Uri = Annotated[PathLike, "models:/NAME/VERSION, models:/NAME@ALIAS, or a model's folder"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def command(function: Callable[P, R]) -> Callable[P, R]:
+    """Check arguments against their annotations, so that every interface refuses the same values in the same words."""
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        import inspect
+
+        from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+        call = inspect.signature(function).bind(*args, **kwargs)
+        for name, value in call.arguments.items():
+            adapter = TypeAdapter(function.__annotations__[name], config=ConfigDict(allow_inf_nan=False))
+            try:
+                call.arguments[name] = adapter.validate_python(value)
+            except ValidationError as error:
+                raise HistoflowError(f"{name.replace('_', '-')} {value!r}: {error.errors()[0]['msg']}") from None
+        return function(*call.args, **call.kwargs)
+
+    return checked
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    listed = [paths] if isinstance(paths, str | Path) else paths
+    if not listed:
+        raise HistoflowError("no files or folders were named")
+    return [Path(path).expanduser() for path in listed]
+
+
+def as_words(words: Words) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)
+
+
+def check_model_name(name: str | None) -> None:
+    """Before any work is done. Other characters are refused by MLflow or break a model's URI."""
+    if name is not None and not (
+        0 < len(name) <= 200 and name[0].isalnum() and all(c.isalnum() or c in "_-." for c in name)
+    ):
+        raise HistoflowError(f"--name '{name}': use letters, digits, '-', '_' and '.', starting with a letter or digit")

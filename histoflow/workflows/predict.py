@@ -1,0 +1,38 @@
+"""`predict`: probabilities for new slides or bags."""
+
+from pathlib import Path
+from typing import Annotated
+
+from histoflow.errors import HistoflowError
+from histoflow.workflows import options
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
+
+
+@command
+def predict(
+    uri: options.Uri,
+    inputs: Annotated[Paths, "slides or bags, or folders to search for them"],
+    *,
+    out: Annotated[PathLike, "the CSV file to write"],
+    table: Annotated[PathLike | None, "table that groups slides into patients, and may give their mpp"] = None,
+    device: options.Device = "auto",
+) -> Result:
+    """Predict for raw slides or bags: a row a slide or, with a table, a row a patient.
+
+    A patient with a slide that fails gets no prediction, and is reported once the others are done.
+    """
+    from histoflow.workflows.cases import find_cases
+
+    if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
+        raise HistoflowError(f"--out {out}: name a .csv file")
+    if table and Path(out).resolve() == Path(table).resolve():
+        raise HistoflowError(f"--out {out} would overwrite the table; choose another file")
+    cases = find_cases(as_paths(inputs), Path(table) if table else None)
+
+    from histoflow.hardware import pick_device
+    from histoflow.inference.storage import load_model
+    from histoflow.tracking.models import locate_model
+    from histoflow.workflows.prediction import run_prediction
+
+    with locate_model(str(uri)) as located:
+        return run_prediction(load_model(located.folder, pick_device(device)), located, cases, Path(out))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-DATA = Path(os.environ.get("HISTOFLOW_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+DATA = Path(os.environ.get("HISTOFLOW_TEST_DATA", Path(__file__).parents[2] / "shared/data")).absolute()
 HISTOFLOW = (sys.executable, "-m", "histoflow")
 
 

@@ -91,9 +91,8 @@ def main() -> None:
         path = arguments.slide or next(mosaics("speed", Path(folder), "--size", *[arguments.size] * 2).iterdir())
         if arguments.memory:
             result = ours(path)
-            print(
-                f"{result['tiles']} tiles, {result['tiles'] / result['seconds']:.1f} tiles/s, peak {result['run'].peak_gb:.2f} GB"
-            )
+            rate = result["tiles"] / result["seconds"]
+            print(f"{result['tiles']} tiles, {rate:.1f} tiles/s, peak memory {result['run'].peak_gb:.2f} GB")
         else:
             compare(path, arguments.repeats, arguments.plain_batch_size)
 

@@ -45,7 +45,9 @@ def load_model(folder: Path, device: torch.device) -> Model:
         for number, member in enumerate(config.members):
             with torch.device("meta"):  # skips drawing random weights that would be replaced at once
                 classifier = Classifier(member.architecture, widths[member.input], len(config.classes), member.network)
-            classifier.load_state_dict(load_file(folder / f"member-{number}.safetensors"), assign=True)
+            # Copied out of the mapped file, whose alignment would change the last digits of a result.
+            weights = {key: value.clone() for key, value in load_file(folder / f"member-{number}.safetensors").items()}
+            classifier.load_state_dict(weights, assign=True)
             classifiers.append(classifier.to(device).eval())
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise HistoflowError(f"{folder}: the model's files are missing or damaged: {one_line(error)}") from error

@@ -1,5 +1,6 @@
 """Decoding a TIFF level's JPEG blocks directly, without OpenSlide's RGBA compositing."""
 
+import re
 import threading
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,10 @@ LARGEST_BLOCK_PIXELS = 4096**2
 _START_OF_IMAGE = b"\xff\xd8"
 # Aperio stores RGB without saying so in the JPEG stream. This Adobe marker says it.
 _RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+
+
+class DamagedBlockError(Exception):
+    """Damage that OpenSlide would paint over."""
 
 
 class DirectLevel:
@@ -50,7 +55,13 @@ class DirectLevel:
         if simplejpeg.decode_jpeg_header(stream)[:2] != (self._height, self._width):
             raise ValueError("unexpected block size")
         # Without `strict`, libjpeg paints the damaged part of a block grey and carries on.
-        return simplejpeg.decode_jpeg(stream, fastdct=False, fastupsample=False, strict=True)
+        try:
+            return simplejpeg.decode_jpeg(stream, fastdct=False, fastupsample=False, strict=True)
+        except ValueError as error:
+            # OpenSlide lets unused bytes pass. A few are padding; more mean that decoding lost its place.
+            if re.search(r"\d\d+ extraneous bytes", str(error)):
+                raise DamagedBlockError(str(error)) from error
+            raise
 
 
 def open_direct_level(path: Path, size: tuple[int, int]) -> DirectLevel | None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from histoflow.errors import HistoflowError, one_line
 from histoflow.slides.dicom import series_in
-from histoflow.slides.direct import DirectLevel, open_direct_level
+from histoflow.slides.direct import DamagedBlockError, DirectLevel, open_direct_level
 
 # From a 100x objective to a 1x overview. Outside this the tag is a screen's or printer's dpi, or in the wrong unit.
 PLAUSIBLE_MPP = (0.05, 10.0)
@@ -57,9 +57,12 @@ class Slide:
 
     def read(self, level: int, left: int, top: int, width: int, height: int) -> np.ndarray:
         """RGB pixels (height, width, 3) of a region inside the level, in that level's coordinates."""
-        if direct := self._direct_level(level, left, top):
-            with suppress(ValueError):
-                return direct.read(left, top, width, height)
+        try:
+            if direct := self._direct_level(level, left, top):
+                with suppress(ValueError):
+                    return direct.read(left, top, width, height)
+        except DamagedBlockError as error:
+            raise HistoflowError(f"{self.path}: damaged image data: {error}") from error
         return self.read_with_openslide(level, left, top, width, height)
 
     def read_with_openslide(self, level: int, left: int, top: int, width: int, height: int) -> np.ndarray:

@@ -1,0 +1,51 @@
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.splits import draw_folds, draw_split, fold_splits, given_split
+
+class_sizes = st.lists(st.integers(5, 60), min_size=2, max_size=5)
+
+
+def cohort(sizes):
+    return [Patient(f"{label}-{n}", (), str(label)) for label, size in enumerate(sizes) for n in range(size)]
+
+
+def ids(patients):
+    return sorted(patient.id for patient in patients)
+
+
+@given(class_sizes, st.integers(0, 99))
+def test_a_split_is_a_stratified_partition_whatever_the_order(sizes, seed):
+    patients = cohort(sizes)
+    split = draw_split(patients, seed)
+    assert ids(split.train + split.val + split.test) == ids(patients)
+    assert ids(draw_split(patients[::-1], seed).test) == ids(split.test)
+    for part, share in ((split.train, 0.7), (split.val, 0.1), (split.test, 0.2)):
+        counts = Counter(patient.label for patient in part)
+        for label, size in enumerate(sizes):
+            assert counts[str(label)] >= 1
+            assert abs(counts[str(label)] - share * size) <= 1
+
+
+@given(class_sizes, st.integers(2, 5), st.integers(0, 99))
+def test_each_patient_is_tested_once_and_never_by_a_model_that_saw_them(sizes, count, seed):
+    patients = cohort(sizes)
+    splits = fold_splits(patients, draw_folds(patients, count, seed), seed).values()
+    assert ids(patient for split in splits for patient in split.test) == ids(patients)
+    assert max(len(split.test) for split in splits) - min(len(split.test) for split in splits) <= 1
+    for split in splits:
+        assert ids(split.train + split.val + split.test) == ids(patients)
+
+
+def test_too_small_a_class_is_refused_with_the_counts(refusal):
+    assert "for 5 folds, but the counts are 1: 4, 0: 30" in refusal(draw_folds, cohort([30, 4]), 5, 0)
+    assert "1: 2" in refusal(draw_split, cohort([30, 2]), 0)
+
+
+def test_a_given_split_needs_two_classes_to_validate(refusal):
+    patients = cohort([5, 5])
+    parts = {patient.id: "val" if patient.id == "0-0" else "train" for patient in patients}
+    assert "val split has one class" in refusal(given_split, patients, parts, 0)

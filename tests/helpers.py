@@ -1,0 +1,71 @@
+"""Test data and small builders. Every cohort made here is synthetic."""
+
+import base64
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+PROJECT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("HISTOFLOW_TEST_DATA", PROJECT.parent / "shared/data")).absolute()
+TINY_CTMIL = ["dim=32", "layers=2", "heads=4", "hidden=64", "max_epochs=4", "mixed_precision=false"]
+
+
+def data(relative=""):
+    if not DATA.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no test data at {DATA}; set HISTOFLOW_TEST_DATA")
+    return DATA / relative
+
+
+def environment(**extra):
+    return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **extra}
+
+
+def cli(*arguments, module="histoflow", **options):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(), **options)
+
+
+def read_rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write_rows(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def write_h5(path, **arrays):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
+def encoded(path):
+    return base64.b64encode(path.read_bytes()).decode()
+
+
+def make_cohort(folder, *, patients=60, classes=("no", "yes"), width=12, signal=1.5, seed=0, prefix="p", coords=True):
+    """Bags as another tool would write them. Half of a bag's tiles carry its class; every fifth patient has two."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for number in range(patients):
+        label = number % len(classes)
+        for slide in range(2 if number % 5 == 0 else 1):
+            features = rng.normal(size=(rng.integers(1, 20), width)).astype(np.float32)
+            features[::2, label] += signal
+            places = {"coords": 256 * rng.integers(40, size=(len(features), 2))} if coords else {}
+            name = f"{prefix}{number:03}"
+            write_h5(folder / f"bags/{name}-{slide}.h5", features=features, **places)
+            rows.append({"slide_id": f"{name}-{slide}", "patient_id": name, "label": classes[label]})
+    return write_rows(folder / "table.csv", rows), folder / "bags"

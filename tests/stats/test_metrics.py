@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from helpers import data, read_rows
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm
+from sklearn import metrics
+
+from histoflow.inference.predictions import Predictions
+from histoflow.stats.bootstrap import draw_weights, estimate, resample
+from histoflow.stats.metrics import auroc, classification_metrics, predicted_classes, ranking_metrics
+
+
+def cases(count, classes, seed):
+    """Few distinct scores, so that there are ties."""
+    rng = np.random.default_rng(seed)
+    truth = np.append(np.arange(classes), rng.integers(classes, size=count))
+    scores = rng.integers(1, 5, (len(truth), classes)) + 2 * np.eye(classes)[truth]
+    return truth, scores / scores.sum(axis=1, keepdims=True)
+
+
+def scored(truth, probabilities):
+    names = [str(number) for number in range(probabilities.shape[1])]
+    return Predictions("y", names, 0.5, names * len(truth), probabilities, [str(label) for label in truth]).scores()
+
+
+@given(st.integers(5, 60), st.integers(2, 4), st.integers(0, 999))
+def test_weighted_metrics_equal_scikit_learn_on_the_repeated_cases(count, classes, seed):
+    truth, probabilities = cases(count, classes, seed)
+    weights = np.random.default_rng(seed).integers(3, size=len(truth))
+    weights[:classes] += 1
+    found = classification_metrics(
+        truth, probabilities, predicted_classes(probabilities), "abcd"[:classes], 1.0 * weights[None]
+    )
+    y, p = truth.repeat(weights), probabilities.repeat(weights, axis=0)
+    called, scores = predicted_classes(p), p[:, 1] if classes == 2 else p
+    expected = {
+        "auroc": metrics.roc_auc_score(y, scores, multi_class="ovr"),
+        "auprc": metrics.average_precision_score(y, scores),
+        "f1": metrics.f1_score(y, called, average="binary" if classes == 2 else "macro"),
+        "accuracy": metrics.accuracy_score(y, called),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, called),
+        "log_loss": metrics.log_loss(y, p),
+    }
+    if classes == 2:
+        expected |= {
+            "sensitivity": metrics.recall_score(y, called),
+            "specificity": metrics.recall_score(y, called, pos_label=0),
+            "precision": metrics.precision_score(y, called, zero_division=np.nan),
+        }
+    assert {name: found[name][0] for name in expected} == pytest.approx(expected, nan_ok=True)
+    assert auroc(y, p) == pytest.approx(expected["auroc"])
+
+
+def test_the_interval_equals_a_scikit_learn_loop_over_the_same_draws():
+    truth, probabilities = cases(60, 2, 0)
+    draws = np.concatenate(list(draw_weights(len(truth), 0)))
+    assert draws.shape == (1000, 62)
+    assert (draws.sum(axis=1) == 62).all()
+    values = [metrics.roc_auc_score(truth, probabilities[:, 1], sample_weight=draw) for draw in draws]
+    assert scored(truth, probabilities)["auroc"][1:] == pytest.approx(np.percentile(values, [2.5, 97.5]))
+
+
+def test_published_auroc_of_s100b():
+    rows = read_rows(data("statistics/aSAH.csv"))
+    poor, s100b = np.array([row["outcome"] == "Poor" for row in rows]), np.array([float(row["s100b"]) for row in rows])
+    value, low, high = estimate(resample(lambda weights: ranking_metrics(poor, s100b, weights), len(rows))["auroc"])
+    assert value == pytest.approx(0.7314, abs=5e-5)
+    assert (low, high) == pytest.approx((0.6301, 0.8326), abs=0.015)  # DeLong's interval
+
+
+def test_intervals_cover_the_true_auroc():
+    rng, positive, covered = np.random.default_rng(0), np.arange(120) < 50, 0
+    for seed in range(400):
+        scores = rng.normal(size=120) + positive
+        _, low, high = estimate(resample(lambda w, s=scores: ranking_metrics(positive, s, w), 120, seed)["auroc"])
+        covered += low <= norm.cdf(2**-0.5) <= high
+    assert 0.92 <= covered / 400 <= 0.98
+
+
+def test_one_class_has_no_auroc():
+    scores = scored(np.ones(5, int), np.tile([0.2, 0.8], (5, 1)))
+    assert scores["auroc"] == scores["auprc"] == scores["specificity"] == scores["balanced_accuracy"] == (None,) * 3
+    assert scores["sensitivity"].value == 1
+
+
+def test_a_class_that_the_cohort_lacks_is_left_out_of_the_macro_mean():
+    truth, probabilities = cases(60, 3, 1)
+    scores = scored(truth[truth < 2], probabilities[truth < 2])
+    assert scores["auroc_class_2"].value is None
+    assert scores["auroc"].value == pytest.approx((scores["auroc_class_0"].value + scores["auroc_class_1"].value) / 2)

@@ -1,0 +1,130 @@
+"""The command line, MLproject, the UI and the demo, each as a real process."""
+
+import inspect
+import json
+import re
+import subprocess
+import sys
+import time
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+from helpers import PROJECT, cli, data, make_cohort, read_rows, write_rows
+
+import histoflow
+from histoflow.cli.parser import COMMANDS
+from histoflow.tracking.packaging import SERVING_PACKAGES
+from histoflow.tracking.servers import free_port, loopback_session
+
+
+def mlflow_run(entry, **parameters):
+    words = [word for key, value in parameters.items() for word in ("-P", f"{key}={value}")]
+    done = cli("run", PROJECT, "-e", entry, "--env-manager", "local", *words, module="mlflow")
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_help_imports_no_heavy_library():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "histoflow", "train", "--help"], capture_output=True, text=True
+    )
+    assert "--features" in done.stdout
+    assert not re.search(r"\| +(torch|mlflow|numpy|pandas)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("extract broken.svs --out f --backbone resnet18", "broken.svs: cannot be opened as a slide"),
+        ("extract broken.svs --out f --mpp 0", "mpp '0'"),
+        ("train table.csv --features bags --target grade", "table.csv: no column 'grade'"),
+        ("train one.csv --features bags --target label", "one.csv: 'label' has one class"),
+        ("train table.csv --features bags --target label --model vit", "unknown model 'vit'"),
+        ("train table.csv --features bags --target label --name a/b", "--name 'a/b'"),
+        ("train table.csv --features bags --target label --out table.csv", "not a folder"),
+        ("train table.csv --features bags", "required: --target"),
+        ("predict models:/m/1 bags --out p.csv", "no MLflow store here"),
+    ],
+)
+def test_bad_input_gives_one_line_and_a_non_zero_exit(arguments, cause, tmp_path):
+    table, _ = make_cohort(tmp_path)
+    write_rows(tmp_path / "one.csv", [row | {"label": "yes"} for row in read_rows(table)])
+    (tmp_path / "broken.svs").write_bytes(b"II*\x00" + bytes(100))
+    done = cli(*arguments.split(), cwd=tmp_path)
+    assert done.returncode != 0
+    assert len(done.stderr.splitlines()) == 1
+    assert cause in done.stderr
+    assert not (tmp_path / "mlflow.db").exists()
+
+
+def test_json_is_the_python_result_and_nothing_else(client, tmp_path):
+    table, bags = make_cohort(tmp_path)
+    done = cli("train", table, "--features", bags, "--target", "label", "--set", "max_epochs=2", "--json")
+    assert (
+        json.loads(done.stdout)["metrics"]
+        == histoflow.train(table, features=bags, target="label", set="max_epochs=2")["metrics"]
+    )
+    assert "Warning" not in done.stderr
+
+
+def test_every_entry_point_under_mlflow_run(tmp_path, monkeypatch, slides):
+    import mlflow
+
+    monkeypatch.chdir(tmp_path)
+    lung = {"table": data("tcga/lung_subtype.csv"), "features": data("tcga/bags"), "target": "subtype"}
+    mlflow_run("train", **lung, model="amil", trials=2, name="lung", out=tmp_path / "out")
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    parent = client.get_run(client.get_model_version("lung", "1").run_id)
+    assert (parent.data.params["trials"], parent.data.tags["mlflow.source.type"]) == ("2", "PROJECT")
+    assert parent.data.metrics["auroc"] > 0.9
+    assert len(client.search_runs([parent.info.experiment_id])) == 3
+
+    mlflow_run("train", **lung, model="mean", name="lung", set="max_epochs=1,patience=1")
+    mlflow_run("ensemble", uris="models:/lung/1,models:/lung/2", name="both")
+    mlflow_run("promote", name="both", version=1, to="staging")
+    held_out = {"uri": "models:/both@staging", "table": tmp_path / "out/split.csv"}
+    assert "auroc" in mlflow_run("evaluate", **held_out, features=lung["features"]).stdout
+    mlflow_run("predict", **held_out, inputs=lung["features"], out=tmp_path / "p.csv")
+    assert len(read_rows("p.csv")) == 862
+    assert "mean of folds" in mlflow_run("crossval", **lung, folds=2, set="max_epochs=1").stdout
+    mlflow_run("extract", slides=slides, out=tmp_path / "f", backbone="resnet18", full_precision="true")
+    assert len(list(Path("f").glob("*.h5"))) == 3
+
+
+def test_project_files_agree_with_the_code():
+    entries = yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"]
+    assert entries.keys() == COMMANDS.keys() - {"demo"} == {path.stem for path in PROJECT.glob("entrypoints/*.py")}
+    for name, entry in entries.items():
+        assert entry["parameters"].keys() <= inspect.signature(COMMANDS[name]).parameters.keys()
+        assert re.findall(r"--(\w+) \{\1\}", entry["command"]) == list(entry["parameters"])
+    needed = {
+        line.split(">=")[0]
+        for line in tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
+    }
+    pins = yaml.safe_load((PROJECT / "conda.yaml").read_text())["dependencies"][-1]["pip"]
+    assert {pin.split("==")[0] for pin in pins} == needed >= set(SERVING_PACKAGES)
+    assert set(pins) <= set((PROJECT / "constraints.txt").read_text().splitlines())
+
+
+def test_the_demo_runs_and_the_ui_shows_its_model(tmp_path):
+    done = cli("demo", "--json", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert "synthetic" in done.stderr
+    assert [row["finding_pred"] for row in result["predictions"]] == ["normal", "lesion"]
+
+    port, session, reply = free_port(), loopback_session(), None
+    ui = subprocess.Popen([sys.executable, "-m", "histoflow", "ui", "--port", str(port)], cwd=tmp_path / "demo")
+    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/registered-models/get?name=synthetic-demo"
+    deadline = time.monotonic() + 120
+    while reply is None and ui.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.3)
+        with suppress(requests.ConnectionError):
+            reply = session.get(address)
+    ui.terminate(), ui.wait()
+    assert reply.json()["registered_model"]["aliases"] == [{"alias": "production", "version": "1"}]
+    with pytest.raises(requests.ConnectionError):
+        session.get(address)

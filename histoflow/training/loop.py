@@ -13,7 +13,7 @@ from torch import nn
 
 from histoflow.errors import HistoflowError
 from histoflow.files import atomic_write
-from histoflow.hardware import has_fast_bfloat16
+from histoflow.hardware import has_fast_bfloat16, keep_freed_memory
 from histoflow.training.task import Task
 from histoflow.training.variants import Variant
 
@@ -52,6 +52,7 @@ def best_epoch(curve: list[Scores]) -> int:
 
 def fit(task: Task, variant: Variant, *, seed: int, device: torch.device, checkpoint: Path, on_epoch: OnEpoch) -> Fit:
     """Train, or carry on from `checkpoint`. `on_epoch` sees every epoch, restored ones too."""
+    keep_freed_memory()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         trainer = _Trainer(task, variant, device)

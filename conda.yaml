@@ -8,9 +8,12 @@ dependencies:
   - pip
   - pip:
       - annotated-types==0.9.0
+      - defusedxml==0.7.1
       - filelock==4.7.0
       - h5py==3.16.0
+      - huggingface-hub==2.9.0
       - imagecodecs==2026.3.6
+      - jinja2==3.1.6
       - matplotlib==3.11.2
       - mlflow==3.19.0
       - numpy==2.4.6
@@ -26,7 +29,9 @@ dependencies:
       - requests==2.34.2
       - rich==15.0.0
       - safetensors==0.8.0
+      - scikit-learn==1.9.1
       - scipy==1.17.1
+      - shapely==2.2.0
       - simplejpeg==1.9.0
       - sqlalchemy==2.1.10
       - tifffile==2026.3.3

@@ -4,14 +4,19 @@ import os
 
 from histoflow.errors import HistoflowError, PartialFailureError
 from histoflow.version import __version__
+from histoflow.workflows.compare import compare
 from histoflow.workflows.crossval import crossval
 from histoflow.workflows.demo import demo
 from histoflow.workflows.ensemble import ensemble
 from histoflow.workflows.evaluate import evaluate
+from histoflow.workflows.explain import explain
 from histoflow.workflows.extract import extract
 from histoflow.workflows.predict import predict
 from histoflow.workflows.promote import promote
+from histoflow.workflows.readings import readings
+from histoflow.workflows.study import study
 from histoflow.workflows.train import train
+from histoflow.workflows.train_tiles import train_tiles
 from histoflow.workflows.ui import ui
 
 # Both libraries read these when first imported, which the modules above put off until a call.
@@ -22,13 +27,18 @@ __all__ = [
     "HistoflowError",
     "PartialFailureError",
     "__version__",
+    "compare",
     "crossval",
     "demo",
     "ensemble",
     "evaluate",
+    "explain",
     "extract",
     "predict",
     "promote",
+    "readings",
+    "study",
     "train",
+    "train_tiles",
     "ui",
 ]

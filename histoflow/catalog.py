@@ -59,3 +59,13 @@ def validated(kind: type[R], content: Any, source: object) -> R:
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".lstrip(": ") for fault in error.errors())
         raise HistoflowError(f"{source}: {'; '.join(faults)}") from error
+
+
+def shipped_or_own(name: str, folder: str, what: str) -> Path:
+    """The shipped file of this name, or the user's own if the name is a YAML file's."""
+    if name.lower().endswith((".yaml", ".yml")):
+        return Path(name)
+    shipped = {path.stem: path for path in sorted((SHIPPED / folder).glob("*.yaml"))}
+    if (path := shipped.get(name.lower().replace("_", "-"))) is None:
+        raise HistoflowError(f"unknown {what} '{name}': choose {', '.join(shipped)}, or a .yaml file")
+    return path

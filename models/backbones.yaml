@@ -1,5 +1,6 @@
 # Backbones by short name. Any other timm model works as `timm/<name>` or `hf-hub:<owner>/<name>`.
-# Input size, mean and std come from the weights' own timm record unless they are given here.
+# Without a blueprint, the input size, mean and std come from timm's record of the weights.
+# A blueprint's mean and std are ImageNet's unless it gives others.
 resnet18:
   source: timm/resnet18.a1_in1k
 resnet50:
@@ -11,4 +12,71 @@ inception_resnet_v2:
 dinov2:
   source: timm/vit_small_patch14_dinov2.lvd142m
   arguments: {img_size: 224}
-  input_px: 224
+
+phikon-v2:
+  source: hf-hub:owkin/phikon-v2
+  blueprint:
+    architecture: vit_large_patch16_224
+    arguments: {init_values: 1.0e-5}
+    input_px: 224
+
+# The rest are gated: their owners grant access on Hugging Face.
+uni:
+  source: hf-hub:MahmoodLab/UNI
+  blueprint:
+    architecture: vit_large_patch16_224
+    arguments: {init_values: 1.0e-5, dynamic_img_size: true}
+    input_px: 224
+
+uni2-h:
+  source: hf-hub:MahmoodLab/UNI2-h
+  blueprint:
+    architecture: vit_giant_patch14_224
+    arguments:
+      depth: 24
+      num_heads: 24
+      embed_dim: 1536
+      mlp_ratio: 5.33334
+      mlp_layer: SwiGLUPacked
+      act_layer: SiLU
+      init_values: 1.0e-5
+      no_embed_class: true
+      reg_tokens: 8
+      dynamic_img_size: true
+    input_px: 224
+
+virchow2:
+  source: hf-hub:paige-ai/Virchow2
+  blueprint:
+    architecture: vit_huge_patch14_224
+    arguments:
+      mlp_ratio: 5.3375
+      mlp_layer: SwiGLUPacked
+      act_layer: SiLU
+      init_values: 1.0e-5
+      reg_tokens: 4
+      global_pool: ""
+      dynamic_img_size: true
+    input_px: 224
+    pooling: class_and_mean
+
+h-optimus-0:
+  source: hf-hub:bioptimus/H-optimus-0
+  blueprint: &h-optimus
+    architecture: vit_giant_patch14_reg4_dinov2
+    arguments: {img_size: 224}
+    input_px: 224
+    mean: [0.707223, 0.578729, 0.703617]
+    std: [0.211883, 0.230117, 0.177517]
+
+h-optimus-1:
+  source: hf-hub:bioptimus/H-optimus-1
+  blueprint: *h-optimus
+
+prov-gigapath:
+  source: hf-hub:prov-gigapath/prov-gigapath
+  blueprint:
+    architecture: vit_giant_patch14_dinov2
+    arguments: {img_size: 224, patch_size: 16}
+    input_px: 224
+    crop: 0.875  # resized to 256, then the central 224

@@ -1,8 +1,11 @@
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from helpers import data
 from hypothesis import settings
 
 import histoflow
@@ -57,3 +60,11 @@ def refusal():
         return str(caught.value)
 
     return message
+
+
+@pytest.fixture(scope="session")
+def mosaics(tmp_path_factory):
+    """Sixty slides of real lung tiles in a synthetic arrangement, with a known tumour region. Read only."""
+    folder = tmp_path_factory.mktemp("mosaics")
+    subprocess.run([sys.executable, data("../tools/make_mosaics.py"), "lung", folder], check=True)
+    return folder

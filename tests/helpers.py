@@ -3,6 +3,7 @@
 import base64
 import csv
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -69,3 +70,18 @@ def make_cohort(folder, *, patients=60, classes=("no", "yes"), width=12, signal=
             write_h5(folder / f"bags/{name}-{slide}.h5", features=features, **places)
             rows.append({"slide_id": f"{name}-{slide}", "patient_id": name, "label": classes[label]})
     return write_rows(folder / "table.csv", rows), folder / "bags"
+
+
+def read_page(path):
+    """In a real browser: the page's visible text, its images' widths, and every address that it asked for."""
+    from playwright.sync_api import sync_playwright
+
+    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not browser_path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
+    with sync_playwright() as playwright:
+        page, addresses = playwright.chromium.launch(executable_path=browser_path).new_page(), []
+        page.on("request", lambda request: addresses.append(request.url))
+        page.goto(path.absolute().as_uri())
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        return page.inner_text("body"), widths, [url for url in addresses[1:] if not url.startswith("data:")]

@@ -97,7 +97,11 @@ def test_every_entry_point_under_mlflow_run(tmp_path, monkeypatch, slides):
 
 def test_project_files_agree_with_the_code():
     entries = yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"]
-    assert entries.keys() == COMMANDS.keys() - {"demo"} == {path.stem for path in PROJECT.glob("entrypoints/*.py")}
+    assert (
+        entries.keys()
+        == COMMANDS.keys() - {"demo"}
+        == {path.stem.replace("_", "-") for path in PROJECT.glob("entrypoints/*.py")}
+    )
     for name, entry in entries.items():
         assert entry["parameters"].keys() <= inspect.signature(COMMANDS[name]).parameters.keys()
         assert re.findall(r"--(\w+) \{\1\}", entry["command"]) == list(entry["parameters"])

@@ -18,6 +18,11 @@ COMMANDS: dict[str, Callable[..., Result]] = {
         histoflow.predict,
         histoflow.ensemble,
         histoflow.promote,
+        histoflow.train_tiles,
+        histoflow.compare,
+        histoflow.explain,
+        histoflow.readings,
+        histoflow.study,
         histoflow.ui,
         histoflow.demo,
     )

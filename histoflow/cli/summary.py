@@ -4,7 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _MOST_ROWS = 20
-_ONLY_IN_JSON = ("model_id", "name", "failed")
+_ONLY_IN_JSON = ("model_id", "name", "failed", "map_downsamples")
+_COLUMNS = {
+    "candidates": ("model", "val_auroc", "val_loss", "auroc", "accuracy"),
+    "leaderboard": ("cohort", "model", "scored_by", "auroc", "auprc"),
+    "pairs": (
+        "first", "second", "patients", "auroc_first", "auroc_second", "difference",
+        "p_delong", "p_bootstrap", "p_delong_holm", "p_bootstrap_holm",
+    ),
+    "tests": ("reviewer", "feature", "tiles", "patients", "statistic", "p", "p_by_patient", "p_by_patient_holm"),
+}  # fmt: skip
 
 
 def summary(result: Mapping[str, Any]) -> str:
@@ -22,6 +31,11 @@ def _lines(key: str, value: Any) -> Iterator[str]:
     elif key in ("folds", "subgroups"):
         rows = [[name, str(group["patients"]), _estimate(group["metrics"], "auroc")] for name, group in value.items()]
         yield from _table([title.removesuffix("s"), "patients", "auroc (95% CI)"], rows)
+    elif key == "findings":
+        yield from value
+    elif key in _COLUMNS:
+        if key != "candidates" or len(value) > 1:
+            yield from _table(_COLUMNS[key], [[_named_cell(row, column) for column in _COLUMNS[key]] for row in value])
     elif isinstance(value, list) and isinstance(value[0], dict):
         columns = [column for column in value[0] if column not in _ONLY_IN_JSON]
         yield from _table(columns, [[_cell(row[column]) for column in columns] for row in value[:_MOST_ROWS]])
@@ -45,6 +59,18 @@ def _estimate(metrics: Mapping[str, float | None], name: str) -> str:
     if metrics[name] is None:
         return "undefined"
     return f"{metrics[name]:.3f} ({metrics[f'{name}_ci_low']:.3f} to {metrics[f'{name}_ci_high']:.3f})"
+
+
+def _named_cell(row: Mapping[str, Any], column: str) -> str:
+    if f"{column}_ci_low" in row:
+        return _estimate(row, column)
+    return (
+        "undefined"
+        if row[column] is None
+        else f"{row[column]:.4g}"
+        if isinstance(row[column], float)
+        else str(row[column])
+    )
 
 
 def _cell(value: Any) -> str:

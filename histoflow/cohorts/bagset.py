@@ -18,6 +18,7 @@ class BagSet:
     def __init__(self, files: Mapping[str, Path], slide_ids: Iterable[str], cache_bytes: int = CACHE_BYTES) -> None:
         self.files = {slide: files[slide] for slide in slide_ids}
         self.digests: dict[str, str] = {}
+        self.tile_counts: dict[str, int] = {}
         self._cache: dict[str, Bag] = {}
         self.first_file = next(iter(self.files.values()))
         first = read_bag(self.first_file)
@@ -27,7 +28,7 @@ class BagSet:
         with progress_bar("Reading bags") as report:
             for done, (slide, path) in enumerate(self.files.items(), 1):
                 bag = self._checked(path)
-                self.digests[slide] = bag.digest
+                self.digests[slide], self.tile_counts[slide] = bag.digest, len(bag.features)
                 if bag.coords is None:
                     self.file_without_coords = path
                 self.full_precision &= bag.origin.get("precision") == "float32"

@@ -12,7 +12,7 @@ from histoflow.errors import HistoflowError, listed
 from histoflow.features.bags import BAG_SUFFIXES
 from histoflow.slides.finding import SLIDE_SUFFIXES
 
-_SPLITS = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -52,9 +52,9 @@ class Table:
         if not self.sheet.has("split"):
             return None
         cells = tidy_labels(self.sheet.column("split"))
-        if unknown := sorted({cell for cell in cells if cell and label_key(cell) not in _SPLITS}):
+        if unknown := sorted({cell for cell in cells if cell and label_key(cell) not in SPLIT_NAMES}):
             raise HistoflowError(f"{self.path}: 'split' must be train, val or test, not {listed(unknown)}")
-        splits = [_SPLITS[label_key(cell)] if cell else None for cell in cells]
+        splits = [SPLIT_NAMES[label_key(cell)] if cell else None for cell in cells]
         return self._one_value_each(self.patient_ids, splits, "split", "patient")
 
     def folds(self) -> dict[str, str] | None:

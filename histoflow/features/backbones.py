@@ -6,109 +6,163 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import timm
+import torch
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 
 from histoflow.catalog import SHIPPED, Record, read_yaml, validated
 from histoflow.errors import HistoflowError, listed, one_line
-from histoflow.features.recipe import Recipe
+from histoflow.features.weights import Weights, download_failure, hub_weights, load_exactly, local_weights
 from histoflow.files import atomic_write
 
 Colour = tuple[float, float, float]
-
-
-class BackboneEntry(Record):
-    """An entry of `models/backbones.yaml`."""
-
-    source: str
-    arguments: dict[str, Any] = {}
-    input_px: int | None = None
-    mean: Colour | None = None
-    std: Colour | None = None
+Pooling = Literal["model", "class_and_mean"]
+_LAYERS_BY_NAME = {"SwiGLUPacked": timm.layers.SwiGLUPacked, "SiLU": nn.SiLU}
 
 
 class Blueprint(Record):
     """All that is needed, beside the weights, to rebuild a backbone with no download."""
 
     architecture: str
-    arguments: dict[str, Any]
-    input_px: int
-    mean: Colour
-    std: Colour
+    arguments: dict[str, Any] = {}
+    input_px: int = Field(gt=0)
+    mean: Colour = timm.data.IMAGENET_DEFAULT_MEAN
+    std: Colour = timm.data.IMAGENET_DEFAULT_STD
+    crop: float = Field(default=1.0, gt=0, le=1)
+    """The share of a tile's side that the network sees, from its centre."""
+    pooling: Pooling = "model"
+
+
+class Entry(Record):
+    """An entry of `models/backbones.yaml`."""
+
+    source: str = ""
+    blueprint: Blueprint | None = None
+    """Left out where timm knows the model."""
+    arguments: dict[str, Any] = {}
+
+
+class _ClassAndMean(nn.Module):
+    """The class token joined with the mean of the patch tokens, leaving out the register tokens."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        self.transformer = transformer
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        tokens = self.transformer.forward_features(pixels)
+        return torch.cat([tokens[:, 0], tokens[:, self.transformer.num_prefix_tokens :].mean(dim=1)], dim=1)
 
 
 @dataclass(frozen=True)
 class Backbone:
     name: str
     blueprint: Blueprint
-    network: nn.Module
+    body: nn.Module
+    """timm's own module, under whose names the weights are stored."""
+
+    @property
+    def network(self) -> nn.Module:
+        """Normalised pixels (n, 3, h, w) to features (n, d)."""
+        return _ClassAndMean(self.body) if self.blueprint.pooling == "class_and_mean" else self.body
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256(self.blueprint.model_dump_json(include={"mean", "std"}).encode())
-        for _, tensor in sorted(self.network.state_dict().items()):
-            digest.update(tensor.contiguous().numpy().tobytes())
+        digest = hashlib.sha256(self.blueprint.model_dump_json(include={"mean", "std", "crop", "pooling"}).encode())
+        for key, tensor in sorted(self.body.state_dict().items()):
+            if not key.endswith("num_batches_tracked"):
+                digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()[:16]
 
     def save(self, path: Path) -> None:
-        weights = {key: tensor.contiguous() for key, tensor in self.network.state_dict().items()}
+        weights = {key: tensor.contiguous() for key, tensor in self.body.state_dict().items()}
         with atomic_write(path) as temporary:
             save_file(weights, temporary, {"blueprint": self.blueprint.model_dump_json()})
 
 
-def pretrained_backbone(name: str) -> Backbone:
-    """A short name from the catalog, a timm name, or `hf-hub:<id>`. Weights are downloaded on first use."""
-    short_name, entry = _entry_for(name)
+def pretrained_backbone(name: str, weights: Path | None = None) -> Backbone:
+    """A short name from the catalog, a timm name, `hf-hub:<id>`, or a YAML file that holds one catalog entry."""
+    short_name, entry = catalog_entry(name)
+    repository = entry.source.removeprefix("hf-hub:")
+    if entry.blueprint:
+        found = local_weights(weights) if weights else hub_weights(repository, short_name)
+        return Backbone(short_name, entry.blueprint, build(entry.blueprint, found, weights or repository))
     try:
-        network: Any = timm.create_model(entry.source.removeprefix("timm/"), True, num_classes=0, **entry.arguments)
+        source = entry.source.removeprefix("timm/")
+        body: Any = timm.create_model(source, weights is None, num_classes=0, **entry.arguments)
+        hub_arguments = timm.models.load_model_config_from_hf(repository)[2] if repository != entry.source else {}
     except Exception as error:  # timm, the hub client and its HTTP library share no error class
-        raise HistoflowError(f"backbone '{name}': cannot load its weights: {one_line(error)}") from error
-    record = network.pretrained_cfg
+        raise download_failure(short_name, repository, error) from error
+    if weights:
+        load_exactly(body, local_weights(weights), weights)
+    record = body.pretrained_cfg
     blueprint = Blueprint(
         architecture=record["architecture"],
-        arguments=_hub_arguments(entry.source) | entry.arguments,
-        input_px=entry.input_px or record["input_size"][-1],
-        mean=entry.mean or record["mean"],
-        std=entry.std or record["std"],
+        arguments={key: value for key, value in hub_arguments.items() if key != "num_classes"} | entry.arguments,
+        input_px=entry.arguments.get("img_size") or record["input_size"][-1],
+        mean=record["mean"],
+        std=record["std"],
     )
-    return Backbone(short_name, blueprint, network.eval().requires_grad_(False))
+    return Backbone(short_name, blueprint, body.eval().requires_grad_(False))
 
 
-def read_backbone(path: Path, recipe: Recipe) -> Backbone:
+def read_backbone(path: Path, name: str, digest: str) -> Backbone:
     try:
         with safe_open(path, "pt") as file:
-            header = file.metadata()
-        blueprint = Blueprint.model_validate_json(header["blueprint"])
-        network = timm.create_model(blueprint.architecture, False, num_classes=0, **blueprint.arguments)
-        network.load_state_dict(load_file(path))
-    except (OSError, SafetensorError, RuntimeError) as error:
+            blueprint = Blueprint.model_validate_json(file.metadata()["blueprint"])
+        backbone = Backbone(name, blueprint, build(blueprint, load_file(path), path))
+    except (OSError, SafetensorError) as error:
         raise HistoflowError(f"{path}: cannot be read as a backbone: {one_line(error)}") from error
-    backbone = Backbone(recipe.backbone, blueprint, network.eval().requires_grad_(False))
-    if backbone.digest != recipe.weights:
+    if backbone.digest != digest:
         raise HistoflowError(f"{path}: damaged: these are not the weights that the recipe names")
     return backbone
 
 
-def _entry_for(name: str) -> tuple[str, BackboneEntry]:
+def build(blueprint: Blueprint, weights: Weights, source: object) -> nn.Module:
+    # Drawing random weights for a large transformer takes longer than loading the real ones.
+    skip_drawing = re.match(r"vit_(small|base|large|huge|giant)_patch", blueprint.architecture)
+    with torch.device("meta" if skip_drawing else "cpu"):
+        body = empty_body(blueprint)
+    load_exactly(body, weights, source)
+    return body.eval().requires_grad_(False)
+
+
+def empty_body(blueprint: Blueprint) -> nn.Module:
+    arguments: dict[str, Any] = {
+        key: _LAYERS_BY_NAME.get(value, value) if isinstance(value, str) else value
+        for key, value in blueprint.arguments.items()
+    }
+    try:
+        return timm.create_model(blueprint.architecture, False, num_classes=0, **arguments)
+    except (RuntimeError, TypeError) as error:
+        raise HistoflowError(f"timm cannot build {blueprint.architecture}: {one_line(error)}") from error
+
+
+def catalog_entry(name: str) -> tuple[str, Entry]:
+    if name.lower().endswith((".yaml", ".yml")):
+        return _tidy(Path(name).stem), validated(Entry, read_yaml(Path(name)), name)
     path = SHIPPED / "models/backbones.yaml"
-    catalog = read_yaml(path)
-    if name.lower() in catalog:
-        return name.lower(), validated(BackboneEntry, catalog[name.lower()], path)
+    catalog = {key: validated(Entry, content, path) for key, content in read_yaml(path).items()}
+    for key, entry in catalog.items():
+        # By its hub id too, since a foundation model's hub record alone does not say how to build or pool it.
+        if _letters(name) in (_letters(key), entry.blueprint and _letters(entry.source)):
+            return key, entry
     model = name.removeprefix("timm/")
     if not name.startswith("hf-hub:") and not timm.is_model(model):
         near = difflib.get_close_matches(model, [*catalog, *timm.list_models()], 3)
         hint = f"did you mean {listed(near)}?" if near else f"choose {listed(catalog, len(catalog))} or a timm model"
         raise HistoflowError(f"unknown backbone '{name}': {hint}")
-    return re.sub(r"[^a-z0-9_.-]+", "_", model.rpartition("/")[2].lower()), BackboneEntry(source=name)
+    return _tidy(model.rpartition("/")[2]), Entry(source=name)
 
 
-def _hub_arguments(source: str) -> dict[str, Any]:
-    """A hub model's config may change its architecture's defaults."""
-    if not source.startswith("hf-hub:"):
-        return {}
-    arguments = timm.models.load_model_config_from_hf(source.removeprefix("hf-hub:"))[2]
-    return {key: value for key, value in arguments.items() if key != "num_classes"}
+def _tidy(name: str) -> str:
+    return re.sub(r"[^a-z0-9_.-]+", "_", name.lower()).lstrip("_.-") or "backbone"
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_]", "", name.lower())

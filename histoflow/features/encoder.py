@@ -26,7 +26,7 @@ class Encoder:
     def __init__(
         self, backbone: Backbone, input_px: int, device: torch.device, *, full_precision: bool = False
     ) -> None:
-        self.input_px, self.device = input_px, device
+        self.crop, self.device = backbone.blueprint.crop, device
         self._mean = 255 * torch.tensor(backbone.blueprint.mean, device=device).view(3, 1, 1)
         self._std = 255 * torch.tensor(backbone.blueprint.std, device=device).view(3, 1, 1)
         self._network: Callable[[Tensor], Tensor] = backbone.network.to(device)

@@ -14,9 +14,9 @@ from histoflow.slides.thumbnail import save_thumbnail
 from histoflow.slides.tiling import Tiling
 
 
-def weights_file(root: Path, recipe: Recipe) -> Path:
-    """Where a feature folder, or a model, keeps the recipe's backbone."""
-    return root / "recipe" / f"{recipe.weights}.safetensors"
+def recipe_file(root: Path, digest: str) -> Path:
+    """Where a feature folder, or a model, keeps a network that its recipe names."""
+    return root / "recipe" / f"{digest}.safetensors"
 
 
 def bag_files(folder: Path) -> dict[str, Path]:

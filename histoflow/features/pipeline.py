@@ -1,41 +1,58 @@
-"""From a slide to its bags. `extract`, `predict` and the served model all come through here."""
+"""From a slide to its bags. `extract`, `predict`, `explain` and the served model all come through here."""
 
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from histoflow.features.backbones import Backbone
+from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, checked_bag
+from histoflow.features.detector import DetectorHead
 from histoflow.features.encoder import Encoder, as_tensor, resized
-from histoflow.features.recipe import Recipe
+from histoflow.features.recipe import Detector, Look, Recipe
+from histoflow.features.sources import Source
+from histoflow.features.workers import single_threaded_workers
 from histoflow.progress import OnProgress
 from histoflow.slides.slide import Slide
+from histoflow.slides.stain import Normaliser, Stains, estimate_stains, sampled_places
 from histoflow.slides.tiling import Tiling, plan_tiles, read_tile
 from histoflow.slides.tissue import MASK_VERSION
 
 # A small batch stays in a CPU's cache; a GPU needs a large one to be busy.
 BATCH_SIZES = {"cpu": 8, "cuda": 64}
 _MOST_GPU_FEEDERS = 16
-_thread_count_lock = threading.Lock()
 
 
-class Source(NamedTuple):
-    recipe: Recipe
-    backbone: Backbone
-    full_precision: bool = False
+@dataclass(frozen=True)
+class Extracted:
+    bag: Bag
+    tissue: Tiling
+    """Every tissue tile, whether or not a detector kept it."""
+    detected: np.ndarray | None
+    """The detector's probability for each tissue tile."""
+
+    @property
+    def kept(self) -> Tiling:
+        return replace(self.tissue, coords=np.asarray(self.bag.coords))
+
+
+class _Batch(NamedTuple):
+    detected: np.ndarray
+    kept: np.ndarray
+    features: list[np.ndarray]
 
 
 class Extractor:
-    """Recipes that cut the same tiles share one decoding of them.
+    """Recipes that cut the same tiles share one decoding of them, and one run of their detector.
 
-    Each worker thread decodes a batch and runs it through the network, so decoding always overlaps with other
+    Each worker thread decodes a batch and runs it through the networks, so decoding always overlaps with other
     batches' arithmetic. On a CPU this is faster than spreading one batch over all cores, and no result depends on
     the number of cores.
     """
@@ -48,72 +65,116 @@ class Extractor:
         batch_size: int | None = None,
         workers: int | None = None,
     ) -> None:
-        self._encoders = {
-            recipe.key: Encoder(backbone, recipe.input_px, device, full_precision=full_precision)
-            for recipe, backbone, full_precision in sources
-        }
-        self._batch_size = batch_size or BATCH_SIZES[device.type]
+        self._encoders: dict[tuple[str, int], Encoder] = {}
+        self._heads: dict[str, DetectorHead] = {}
+        for source in sources:
+            self._heads |= {digest: part for digest, part in source.parts.items() if isinstance(part, DetectorHead)}
+            for look in filter(None, (source.recipe, source.recipe.detector)):
+                if (look.weights, look.input_px) not in self._encoders:
+                    encoder = Encoder(
+                        source.backbone(look), look.input_px, device, full_precision=source.full_precision
+                    )
+                    self._encoders[look.weights, look.input_px] = encoder
+        self.batch_size = batch_size or BATCH_SIZES[device.type]
         on_gpu = device.type == "cuda"
-        self._workers = workers or (min(os.cpu_count() or 1, _MOST_GPU_FEEDERS) if on_gpu else torch.get_num_threads())
+        self.workers = workers or (min(os.cpu_count() or 1, _MOST_GPU_FEEDERS) if on_gpu else torch.get_num_threads())
         # One batch at a time bounds the GPU's memory; the other threads decode meanwhile.
         self._device_turn = threading.Lock() if on_gpu else nullcontext()
 
     def extract(
         self, slide: Slide, recipes: Sequence[Recipe], on_progress: OnProgress | None = None
-    ) -> dict[str, tuple[Bag, Tiling]]:
-        """Each recipe's bag and tiling, by recipe key."""
-        by_tiles: dict[tuple[int, float], list[Recipe]] = defaultdict(list)
+    ) -> dict[str, Extracted]:
+        """By recipe key."""
+        by_tiles: dict[object, list[Recipe]] = defaultdict(list)
         for recipe in recipes:
-            by_tiles[recipe.tile_px, recipe.mpp].append(recipe)
-        results = {}
-        for (tile_px, mpp), group in by_tiles.items():
-            tiling = plan_tiles(slide, tile_px=tile_px, mpp=mpp)
-            for recipe, features in zip(group, self._encode(slide, tiling, group, on_progress), strict=True):
-                results[recipe.key] = self._bag(slide, tiling, recipe, features), tiling
+            by_tiles[recipe.tile_px, recipe.mpp, recipe.tissue, recipe.detector].append(recipe)
+        results: dict[str, Extracted] = {}
+        for group in by_tiles.values():
+            results |= zip([recipe.key for recipe in group], self._extract(slide, group, on_progress), strict=True)
         return results
 
-    def _encode(
-        self, slide: Slide, tiling: Tiling, recipes: list[Recipe], on_progress: OnProgress | None
-    ) -> list[np.ndarray]:
-        encoders = [self._encoders[recipe.key] for recipe in recipes]
+    def encode(self, look: Look, tiles: Tensor, stains: Stains | None) -> np.ndarray:
+        """Features of uint8 tiles (n, 3, h, w) from a slide with these stains."""
+        return self.encode_prepared(look, prepared(tiles, look, self.encoder(look).crop, stains))
 
-        def encode_batch(start: int) -> list[torch.Tensor]:
-            corners = tiling.coords[start : start + self._batch_size]
-            tiles = as_tensor([read_tile(slide, tiling, corner) for corner in corners])
-            inputs = {side: resized(tiles, side) for side in {encoder.input_px for encoder in encoders}}
-            with self._device_turn:
-                return [encoder(inputs[encoder.input_px]) for encoder in encoders]
+    def encode_prepared(self, look: Look, pixels: Tensor) -> np.ndarray:
+        with self._device_turn:
+            return self.encoder(look)(pixels).numpy()
 
-        total = len(tiling.coords)
-        starts = range(0, total, self._batch_size)
-        features: list[np.ndarray] = []
-        with single_threaded_workers(self._workers) as pool:
-            for start, batch in zip(starts, pool.map(encode_batch, starts), strict=True):
-                features = features or [np.empty((total, part.shape[1]), np.float32) for part in batch]
-                for whole, part in zip(features, batch, strict=True):
-                    whole[start : start + len(part)] = part.numpy()
+    def encoder(self, look: Look) -> Encoder:
+        return self._encoders[look.weights, look.input_px]
+
+    def _extract(self, slide: Slide, recipes: list[Recipe], on_progress: OnProgress | None) -> list[Extracted]:
+        first, detector = recipes[0], recipes[0].detector
+        assert first.mpp is not None
+        tiling = plan_tiles(slide, tile_px=first.tile_px, mpp=first.mpp, tissue=first.tissue)
+        stains = (
+            _slide_stains(slide, tiling) if any(look and look.stain_target for look in (*recipes, detector)) else None
+        )
+
+        if stains is None and any(recipe.stain_target for recipe in recipes):
+            raise HistoflowError(f"{slide.path}: two stains cannot be told apart in it, so it cannot be normalised")
+
+        def run_batch(start: int) -> _Batch:
+            corners = tiling.coords[start : start + self.batch_size]
+            return self._run(as_tensor([read_tile(slide, tiling, corner) for corner in corners]), recipes, stains)
+
+        total, batches = len(tiling.coords), []
+        with single_threaded_workers(self.workers) as pool:
+            for batch in pool.map(run_batch, range(0, total, self.batch_size)):
+                batches.append(batch)
                 if on_progress:
-                    on_progress(min(start + self._batch_size, total), total)
-        return features
+                    on_progress(min(len(batches) * self.batch_size, total), total)
+        coords = tiling.coords[np.concatenate([batch.kept for batch in batches])]
+        if detector and not len(coords):
+            raise HistoflowError(
+                f"{slide.path}: the detector found no {detector.kept_class} among {total} tissue tiles"
+            )
+        detected = np.concatenate([batch.detected for batch in batches]) if detector else None
+        results = []
+        for place, recipe in enumerate(recipes):
+            features = np.concatenate([batch.features[place] for batch in batches if batch.features])
+            origin = self._origin(slide, tiling, recipe)
+            results.append(
+                Extracted(Bag(checked_bag(slide.path, features).features, coords, recipe, origin), tiling, detected)
+            )
+        return results
 
-    def _bag(self, slide: Slide, tiling: Tiling, recipe: Recipe, features: np.ndarray) -> Bag:
-        origin = {
-            "precision": self._encoders[recipe.key].precision,
+    def _run(self, tiles: Tensor, recipes: list[Recipe], stains: Stains | None) -> _Batch:
+        detector, known = recipes[0].detector, {}
+        detected, kept = np.ones(len(tiles)), np.ones(len(tiles), bool)
+        if detector:
+            features = self.encode(detector, tiles, stains)
+            detected = self._detect(detector, features)
+            kept = detected >= detector.threshold
+            # A frozen detector on the bag's own backbone has already made the bag's features.
+            tiles, known = tiles[torch.from_numpy(kept)], {detector.look_key: features[kept]}
+        if not kept.any():
+            return _Batch(detected, kept, [])
+        found = [known[r.look_key] if r.look_key in known else self.encode(r, tiles, stains) for r in recipes]
+        return _Batch(detected, kept, [each.copy() for each in found])
+
+    def _detect(self, detector: Detector, features: np.ndarray) -> np.ndarray:
+        return self._heads[detector.head].probabilities(features)[:, detector.keep]
+
+    def _origin(self, slide: Slide, tiling: Tiling, recipe: Recipe) -> dict[str, object]:
+        return {
+            "precision": self.encoder(recipe).precision,
             "mask_version": MASK_VERSION,
             "slide_mpp": slide.mpp,
             "tile_side_level0": tiling.side,
+            "tissue_tiles": len(tiling.coords),
         }
-        return Bag(checked_bag(slide.path, features).features, tiling.coords, recipe, origin)
 
 
-@contextmanager
-def single_threaded_workers(count: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads in which torch uses one core each. Torch's count is partly global, so it is put back afterwards."""
-    with _thread_count_lock:
-        before = torch.get_num_threads()
-        pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(before)
+def prepared(tiles: Tensor, look: Look, crop: float, stains: Stains | None) -> Tensor:
+    """The network's view of the tiles. Stains are normalised last, when there are fewest pixels."""
+    side = round(look.input_px / crop)
+    margin = (side - look.input_px) // 2
+    tiles = resized(tiles, side)[..., margin : margin + look.input_px, margin : margin + look.input_px]
+    return Normaliser(stains, Stains(*look.stain_target))(tiles) if look.stain_target else tiles
+
+
+def _slide_stains(slide: Slide, tiling: Tiling) -> Stains | None:
+    corners = tiling.coords[sampled_places(len(tiling.coords))]
+    return estimate_stains(np.stack([read_tile(slide, tiling, corner)[::4, ::4] for corner in corners]))

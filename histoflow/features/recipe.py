@@ -1,27 +1,74 @@
 """Everything that decides what a feature means."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field
 
 from histoflow.catalog import Record
 from histoflow.files import digest_of
 
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Triple = tuple[float, float, float]
 
-class Recipe(Record):
+
+class Look(Record):
+    """How one tile's pixels become features."""
+
     backbone: str = Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$")
-    weights: str = Field(pattern=r"^[0-9a-f]{16}$")
-    """Digest of the backbone's weights, normalisation and pooling."""
-    mpp: float = Field(gt=0)
-    tile_px: int = Field(gt=0)
+    weights: Digest
+    """Of the backbone's weights, normalisation, crop and pooling."""
     input_px: int = Field(gt=0)
+    stain: Literal["none", "macenko"] = "none"
+    stain_target: tuple[Triple, Triple, tuple[float, float]] | None = None
+
+    @property
+    def look_key(self) -> str:
+        return digest_of([self.weights, self.input_px, self.stain, self.stain_target])
+
+
+class Detector(Look):
+    """Keeps the tiles whose probability of `keep`, a class's number, reaches the threshold."""
+
+    uri: str
+    head: Digest
+    keep: int
+    kept_class: str
+    threshold: float
+
+
+class Recipe(Look):
+    mpp: float | None = Field(gt=0)
+    """None only for a model of loose tiles whose scale was not given."""
+    tile_px: int = Field(gt=0)
+    tissue: Literal["mask", "brightness"] = "mask"
+    detector: Detector | None = None
 
     @property
     def key(self) -> str:
-        """Equal for recipes that give the same features, whatever name the backbone was called by."""
-        return digest_of(self.model_dump(exclude={"backbone"}, exclude_defaults=True))
+        """Equal for recipes that give the same features, whatever names the backbone and detector were called by."""
+        detector = self.detector and [
+            self.detector.look_key,
+            self.detector.head,
+            self.detector.keep,
+            self.detector.threshold,
+        ]
+        return digest_of([self.look_key, self.mpp, self.tile_px, self.tissue, detector])
+
+    @property
+    def digests(self) -> list[str]:
+        """Of the files that it takes to follow the recipe."""
+        return [self.weights, *([self.detector.weights, self.detector.head] if self.detector else [])]
 
     def __str__(self) -> str:
-        tiles = f"{self.tile_px} px tiles at {self.mpp:g} mpp, {self.input_px} px input"
-        return f"{self.backbone} (weights {self.weights[:8]}, {tiles})"
+        parts = [
+            f"weights {self.weights[:8]}",
+            f"{self.tile_px} px tiles" + (f" at {self.mpp:g} mpp" if self.mpp else ""),
+            f"{self.input_px} px input",
+            *([f"{self.stain} stain"] if self.stain != "none" else []),
+            *([f"tissue by {self.tissue}"] if self.tissue != "mask" else []),
+            *([f"detector {self.detector.uri} {self.detector.head[:8]}"] if self.detector else []),
+        ]
+        return f"{self.backbone} ({', '.join(parts)})"
 
 
 def same_recipe(first: Recipe | None, second: Recipe | None) -> bool:

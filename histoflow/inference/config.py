@@ -1,6 +1,6 @@
 """The JSON part of a stored model. Nothing in it identifies a patient."""
 
-from typing import Any
+from typing import Any, Literal
 
 from histoflow.catalog import Record
 from histoflow.features.recipe import Recipe, describe
@@ -35,6 +35,8 @@ class ModelConfig(Record):
     target: str
     classes: list[str]
     threshold: float = 0.5
+    unit: Literal["patient", "tile"] = "patient"
+    """What one prediction is about."""
     inputs: list[Input]
     members: list[Member]
     training_runs: list[str] = []

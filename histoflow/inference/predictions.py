@@ -24,6 +24,8 @@ class Predictions:
     labels: Sequence[str | None] | None = None
     details: dict[str, Sequence[Any]] = field(default_factory=dict)
     """Further columns, such as `fold`."""
+    id_column: str | None = "patient_id"
+    """Rows are tiles where IDs repeat, and those of one ID are resampled together."""
 
     @classmethod
     def of(
@@ -47,7 +49,8 @@ class Predictions:
         return class_numbers(self.labels or [], self.classes, f"column '{self.target}'")
 
     def rows(self) -> list[dict[str, Any]]:
-        columns: dict[str, Sequence[Any]] = {"patient_id": self.patient_ids, **self.details}
+        columns: dict[str, Sequence[Any]] = {self.id_column: self.patient_ids} if self.id_column else {}
+        columns |= self.details
         if self.labels is not None:
             columns[self.target] = self.labels
         columns[f"{self.target}_pred"] = [self.classes[number] for number in self.predicted]
@@ -72,10 +75,12 @@ class Predictions:
 
     def resampled(self, seed: int = 0) -> Values:
         truth, predicted = self.truth, self.predicted
+        ids, owners = np.unique(self.patient_ids, return_inverse=True)
         return resample(
             lambda weights: classification_metrics(truth, self.probabilities, predicted, self.classes, weights),
-            len(truth),
+            len(ids),
             seed,
+            owners,
         )
 
     def scores(self) -> dict[str, Estimate]:

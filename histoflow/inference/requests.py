@@ -1,16 +1,20 @@
 """Answering rows of a request, each with a bag, bare features or the path of a slide."""
 
 import base64
-import binascii
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, checked_bag, read_bag
+from histoflow.features.images import Tile
 from histoflow.inference.model import Model
 from histoflow.inference.predictions import Predictions
+from histoflow.inference.tiles import classify_tiles
 
 SLIDE_ROOT_VARIABLE = "HISTOFLOW_SLIDE_ROOT"
 
@@ -26,16 +30,27 @@ def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | N
     if not rows:
         raise HistoflowError(f"the request has no rows with {_choices(model)}")
     given = [{column: value for column, value in row.items() if not _is_blank(value)} for row in rows]
+    if model.config.unit == "tile":
+        return _tile_answer(model, given)
     cases: dict[object, list[int]] = {}
     for place, row in enumerate(given):
         cases.setdefault(str(row["patient_id"]) if "patient_id" in row else place, []).append(place)
-    probabilities = {}
+    probabilities: dict[int, np.ndarray] = {}
     for places in cases.values():
         slides = [_bags_of(model, given[place], f"row {place + 1}", slide_root) for place in places]
         result = model.probabilities({name: [bags[name] for bags in slides] for name in slides[0]})
         probabilities |= dict.fromkeys(places, result)
     patient_ids = [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in given]
     return Predictions.of(model.config, patient_ids, [probabilities[place] for place in range(len(given))])
+
+
+def _tile_answer(model: Model, rows: Sequence[Mapping[str, Any]]) -> Predictions:
+    if lacking := [number for number, row in enumerate(rows, 1) if "tile" not in row]:
+        raise HistoflowError(f"row {lacking[0]}: send tile, the base64 of a PNG or JPEG image")
+    tiles = [
+        Tile(_binary(row["tile"], f"row {number}", "an image"), f"row {number}") for number, row in enumerate(rows, 1)
+    ]
+    return replace(Predictions.of(model.config, [""] * len(rows), classify_tiles(model, tiles)), id_column=None)
 
 
 def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path | None) -> dict[str, Bag]:
@@ -45,7 +60,8 @@ def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path 
     columns = bag_columns(model)
     sent = {column for column in row if column in ("slide", "features") or column.startswith("bag")}
     if sent == {"slide"}:
-        return model.bags_from_slide(_confined(str(row["slide"]), slide_root), _mpp(row, where))
+        extracted = model.extract(_confined(str(row["slide"]), slide_root), _mpp(row, where))
+        return {name: each.bag for name, each in extracted.items()}
     if sent == {"features"} and len(inputs) == 1:
         bag = checked_bag(where, row["features"], row.get("coords"), inputs[0].recipe)
         return {model.input_for(bag, where).name: bag}
@@ -61,17 +77,23 @@ def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path 
 
 
 def _choices(model: Model) -> str:
+    if model.config.unit == "tile":
+        return "tile"
     bags = " with ".join(bag_columns(model).values())
     return ", ".join([bags, *["features"] * (len(model.config.inputs) == 1), *["slide"] * model.takes_slides])
 
 
 def _decoded(value: object, where: str) -> Bag:
+    return read_bag(_binary(value, where, "an .h5 file"), where)
+
+
+def _binary(value: object, where: str, what: str) -> bytes:
     if isinstance(value, bytes):
-        return read_bag(value, where)
+        return value
     try:
-        return read_bag(base64.b64decode(str(value).replace("\n", "").replace("\r", ""), validate=True), where)
-    except (binascii.Error, ValueError) as error:
-        raise HistoflowError(f"{where}: not the base64 of an .h5 file") from error
+        return base64.b64decode(str(value).replace("\n", "").replace("\r", ""), validate=True)
+    except ValueError as error:
+        raise HistoflowError(f"{where}: not the base64 of {what}") from error
 
 
 def _confined(name: str, root: Path | None) -> Path:

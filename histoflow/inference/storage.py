@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from histoflow.catalog import validated
 from histoflow.errors import HistoflowError, one_line
 from histoflow.features.bags import Bag, read_bag, write_bag
+from histoflow.features.folder import recipe_file
 from histoflow.files import write_json
 from histoflow.inference.config import FORMAT_VERSION, ModelConfig
 from histoflow.inference.model import Model
@@ -26,7 +27,7 @@ def save_model(model: Model, folder: Path) -> None:
         save_file(classifier.state_dict(), folder / f"member-{number}.safetensors")
     for digest, source in model.recipe_files.items():
         (folder / "recipe").mkdir(exist_ok=True)
-        shutil.copyfile(source, folder / "recipe" / f"{digest}.safetensors")
+        shutil.copyfile(source, recipe_file(folder, digest))
     example = example_bags(model)
     for name, bag in example.items():
         write_bag(bag, folder / "example" / f"{name}.h5")
@@ -57,11 +58,8 @@ def load_model(folder: Path, device: torch.device) -> Model:
 def check_model(folder: Path, tolerance: float) -> None:
     """Refuse a stored model whose backbones are damaged, or that no longer gives its stored answer."""
     model = load_model(folder, torch.device("cpu"))
-    for recipe in (each.recipe for each in model.config.inputs):
-        if recipe and recipe.weights in model.recipe_files:
-            from histoflow.features.backbones import read_backbone
-
-            read_backbone(model.recipe_files[recipe.weights], recipe)
+    if model.recipe_files:
+        model.sources()
     answer = model.probabilities(
         {each.name: [read_bag(folder / f"example/{each.name}.h5")] for each in model.config.inputs}
     )

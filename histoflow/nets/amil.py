@@ -12,12 +12,17 @@ from histoflow.nets.base import MilNet, Packed, attention_pool
 class Amil(MilNet):
     def __init__(self, width: int, outputs: int, *, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.attention = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))
+        self.scorer = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))
         self.log_temperature = nn.Parameter(torch.zeros(()))
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(width, outputs)
         nn.init.zeros_(self.head.weight)
 
     def forward(self, bags: Packed) -> Tensor:
-        scores = self.attention(bags.features).squeeze(1) / self.log_temperature.exp()
-        return self.head(self.dropout(attention_pool(scores, bags.features, bags.lengths)))
+        return self.head(self.dropout(attention_pool(self._scores(bags), bags.features, bags.lengths)))
+
+    def attention(self, bag: Packed, shown: int) -> Tensor:
+        return self._scores(bag).softmax(dim=0)
+
+    def _scores(self, bags: Packed) -> Tensor:
+        return self.scorer(bags.features).squeeze(1) / self.log_temperature.exp()

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from histoflow.errors import HistoflowError, one_line
-from histoflow.nets.base import Criterion, MilNet, Packed
+from histoflow.nets.base import Criterion, MilNet, Packed, class_logits
+
+_LONE_TILES_AT_ONCE = 1024
 
 
 class Classifier(nn.Module):
@@ -35,10 +37,21 @@ class Classifier(nn.Module):
         """(bags, classes) on the CPU. The softmax is in float64, so that confident cases keep their order."""
         return class_logits(self.net(self.scaled(bags))).cpu().double().softmax(dim=1)
 
+    @torch.inference_mode()
+    def tile_probabilities(self, bag: Packed) -> Tensor:
+        """(tiles, classes): each tile as if it were a whole bag."""
+        parts = []
+        for start in range(0, len(bag.features), _LONE_TILES_AT_ONCE):
+            rows = slice(start, start + _LONE_TILES_AT_ONCE)
+            part = Packed(
+                bag.features[rows], None if bag.positions is None else bag.positions[rows], [len(bag.features[rows])]
+            )
+            parts.append(class_logits(self.net.alone(self.scaled(part))).cpu())
+        return torch.cat(parts).double().softmax(dim=1)
 
-def class_logits(outputs: Tensor) -> Tensor:
-    """One logit z becomes (0, z), whose softmax is the sigmoid and whose cross-entropy is the binary one."""
-    return nn.functional.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
+    @torch.inference_mode()
+    def attention(self, bag: Packed, shown: int) -> Tensor:
+        return self.net.attention(self.scaled(bag), shown).cpu().double()
 
 
 def network_class(architecture: str) -> type[MilNet]:

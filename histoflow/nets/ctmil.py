@@ -94,6 +94,9 @@ class Ctmil(MilNet):
         pooled = [_cls_attention(qkv) @ logits[1:] for qkv, logits in zip(last_qkv, tile_logits, strict=True)]
         return criterion(self.head(tokens[_starts(lengths)])) + self.auxiliary_weight * criterion(torch.stack(pooled))
 
+    def attention(self, bag: Packed, shown: int) -> Tensor:
+        return _cls_attention(self._encode(bag, cls_only=True)[1][0])
+
     def _encode(self, bags: Packed, *, cls_only: bool) -> tuple[Tensor, list[Tensor]]:
         tiles = self.embed(bags.features).float()
         if bags.positions is not None:

@@ -29,7 +29,8 @@ def figure_saved_as(path: Path, size: tuple[float, float] = (4.8, 4.6)) -> Itera
 
 
 def save_plots(predictions: Predictions, scores: Mapping[str, Estimate], folder: Path) -> None:
-    title = f"{predictions.target}, {len(predictions.patient_ids):,} held-out patients"
+    unit = "patients" if predictions.id_column == "patient_id" else "tiles"
+    title = f"{predictions.target}, {len(predictions.patient_ids):,} held-out {unit}"
     curves = _curves(predictions)
     for name, draw in (("roc", draw_roc), ("precision_recall", draw_precision_recall)):
         metric = "auroc" if name == "roc" else "auprc"

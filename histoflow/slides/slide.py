@@ -51,6 +51,12 @@ class Slide:
             level.release()
         self._slide.close()
 
+    @property
+    def scanned_corner(self) -> tuple[int, int]:
+        """Where the scanned area starts in level 0. QuPath counts from here; it is (0, 0) in most formats."""
+        x, y = (int(self._slide.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        return x, y
+
     def level_for(self, downsample: float) -> int:
         """The smallest level that still has this much detail, give or take scanners' rounding."""
         return max((level for level, own in enumerate(self.downsamples) if own <= downsample * 1.02), default=0)

@@ -1,6 +1,6 @@
 """The grid of tiles on a slide, at a true physical scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -29,7 +29,7 @@ class Tiling:
     overview_downsample: float
 
 
-def plan_tiles(slide: Slide, *, tile_px: int, mpp: float) -> Tiling:
+def plan_tiles(slide: Slide, *, tile_px: int, mpp: float, tissue: str = "mask") -> Tiling:
     """The whole tiles, without overlap, that hold tissue. Each spans `tile_px * mpp` microns."""
     if slide.mpp > MOST_ENLARGEMENT * mpp:
         raise HistoflowError(
@@ -42,12 +42,21 @@ def plan_tiles(slide: Slide, *, tile_px: int, mpp: float) -> Tiling:
     overview, downsample = read_overview(slide, wanted)
     if not is_brightfield(overview):
         raise HistoflowError(f"{slide.path}: the background is dark, so this is not a brightfield slide")
-    coords = tiles_on_mask(tissue_mask(overview), downsample, (slide.width, slide.height), side)
+    mask = tissue_mask(overview) if tissue == "mask" else np.ones(overview.shape[:2], bool)
+    coords = tiles_on_mask(mask, downsample, (slide.width, slide.height), side)
+    tiling = Tiling(coords, side, slide.level_for(side / tile_px), overview, downsample)
+    if tissue == "brightness" and len(coords) <= MOST_TILES:
+        coords = coords[[not _is_blank(read_tile(slide, tiling, corner)) for corner in coords]]
     if not len(coords):
         raise HistoflowError(f"{slide.path}: no tissue found")
     if len(coords) > MOST_TILES:
         raise HistoflowError(f"{slide.path}: {len(coords):,} tiles is over the limit of {MOST_TILES:,}")
-    return Tiling(coords, side, slide.level_for(side / tile_px), overview, downsample)
+    return replace(tiling, coords=coords)
+
+
+def _is_blank(tile: np.ndarray) -> bool:
+    """The CTMIL paper's rule."""
+    return bool(tile.mean() > 230 and tile.std() < 15)
 
 
 def tiles_on_mask(mask: np.ndarray, downsample: float, size: tuple[int, int], side: int) -> np.ndarray:

@@ -32,9 +32,15 @@ def draw_weights(count: int, seed: int, draws: int = DRAWS) -> Iterator[np.ndarr
         yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
 
 
-def resample(statistic: Statistic, count: int, seed: int = 0) -> Values:
-    """Each metric on the patients as they are, followed by its value in every draw."""
-    chunks = [statistic(np.ones((1, count))), *map(statistic, draw_weights(count, seed))]
+def resample(statistic: Statistic, count: int, seed: int = 0, owners: np.ndarray | None = None) -> Values:
+    """Each metric on the cases as they are, followed by its value in every draw.
+
+    `owners` gives each case's patient, where `count` patients have several cases each, such as tiles.
+    """
+    owners = np.arange(count) if owners is None else owners
+    rows = max(1, _WEIGHTS_AT_ONCE // len(owners))
+    draws = (chunk[start : start + rows] for chunk in draw_weights(count, seed) for start in range(0, len(chunk), rows))
+    chunks = [statistic(np.ones((1, len(owners)))), *(statistic(weights[:, owners]) for weights in draws)]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 

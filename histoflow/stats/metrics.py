@@ -75,6 +75,15 @@ def counts_by_threshold(
     return scores[order][last_of_tie], hits, np.cumsum(ordered, axis=1)[:, last_of_tie] - hits
 
 
+def youden_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
+    """Where sensitivity + specificity is highest, midway between two neighbouring scores."""
+    levels, hits, alarms = counts_by_threshold(positive, scores, np.ones((1, len(scores))))
+    index = hits[0] / hits[0, -1] - alarms[0] / alarms[0, -1]
+    tied = np.flatnonzero(index >= index.max() - 1e-12)
+    best = tied[len(tied) // 2]
+    return float(levels[best : best + 2].mean())
+
+
 def defined_mean(values: np.ndarray) -> np.ndarray:
     return _ratio(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))
 

@@ -67,7 +67,7 @@ def locate_model(uri: str) -> Iterator[Located]:
         if not (root / "artifacts" / ARTIFACT_NAME).is_dir():
             raise HistoflowError(f"{uri}: not a histoflow model")
         header = mlflow.models.Model.load(root)
-        yield Located(root / "artifacts" / ARTIFACT_NAME, header.model_id, header.run_id, pinned)
+        yield Located(root / "artifacts" / ARTIFACT_NAME, str(header.model_id), header.run_id, pinned)
 
 
 def is_logged(store: Store, model_id: str) -> bool:
@@ -85,7 +85,7 @@ def _resolve(store: Store, uri: str) -> tuple[str, str]:
     source = pinned = uri
     if match := _REGISTERED.fullmatch(uri):
         version = find_version(store, match["name"], match["which"])
-        source, pinned = version.source, f"models:/{version.name}/{version.version}"
+        source, pinned = str(version.source), f"models:/{version.name}/{version.version}"
     if re.fullmatch(r"models:/m-[0-9a-f]+", source):
         return store.client.get_logged_model(source.removeprefix("models:/")).artifact_location, pinned
     if source.startswith("models:") and not _REGISTERED.fullmatch(source):

@@ -10,8 +10,9 @@ from histoflow.version import __version__
 
 # What loading a model and predicting imports, beyond the standard library.
 SERVING_PACKAGES = (
-    "annotated-types", "h5py", "mlflow", "numpy", "openslide-bin", "openslide-python", "pandas", "pillow", "pydantic",
-    "pydicom", "pyyaml", "rich", "safetensors", "scipy", "simplejpeg", "tifffile", "timm", "torch", "torchvision",
+    "annotated-types", "h5py", "huggingface-hub", "mlflow", "numpy", "openslide-bin", "openslide-python", "pandas",
+    "pillow", "pydantic", "pydicom", "pyyaml", "rich", "safetensors", "scipy", "simplejpeg", "tifffile", "timm",
+    "torch", "torchvision",
 )  # fmt: skip
 _PACKAGE = Path(__file__).parent.parent
 

@@ -1,11 +1,13 @@
 """The model as MLflow serves it."""
 
 import base64
+import io
 import os
 import threading
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
@@ -19,6 +21,7 @@ from histoflow.hardware import pick_device
 from histoflow.inference.model import Model
 from histoflow.inference.requests import SLIDE_ROOT_VARIABLE, answer, bag_columns
 from histoflow.inference.storage import example_bags, load_model
+from histoflow.slides.synthetic import draw_tissue
 
 # Every stored model runs this script, so its two names must keep working.
 LOADER_SCRIPT = """\
@@ -56,15 +59,22 @@ class ServedModel(PythonModel):
 def signature_of(model: Model) -> ModelSignature:
     """Bags are typed as text and arrays as anything: MLflow's own checks are slow, and hide or swallow bad values."""
     config = model.config
-    text = ["bag", *(f"bag_{each.name}" for each in config.inputs), "slide", "patient_id"]
-    inputs = [ColSpec("string", name, required=False) for name in text]
-    inputs += [ColSpec(AnyType(), name, required=False) for name in ("features", "coords", "mpp")]
-    outputs = [ColSpec("string", "patient_id"), ColSpec("string", f"{config.target}_pred")]
+    outputs: list[Any] = [ColSpec("string", f"{config.target}_pred")]
     outputs += [ColSpec("double", f"{config.target}_prob_{name}") for name in config.classes]
-    return ModelSignature(Schema(inputs), Schema([*outputs, ColSpec("string", "model_id")]))
+    outputs += [ColSpec("string", "model_id")]
+    if config.unit == "tile":
+        return ModelSignature(Schema([ColSpec("string", "tile")]), Schema(outputs))
+    text = ["bag", *(f"bag_{each.name}" for each in config.inputs), "slide", "patient_id"]
+    inputs: list[Any] = [ColSpec("string", name, required=False) for name in text]
+    inputs += [ColSpec(AnyType(), name, required=False) for name in ("features", "coords", "mpp")]
+    return ModelSignature(Schema(inputs), Schema([ColSpec("string", "patient_id"), *outputs]))
 
 
 def input_example(model: Model) -> pd.DataFrame:
+    if model.config.unit == "tile":
+        image = io.BytesIO()
+        draw_tissue(np.random.default_rng(0), 96, nucleus_px=9, nuclei_per_megapixel=1500).save(image, "PNG")
+        return pd.DataFrame({"tile": [base64.b64encode(image.getvalue()).decode()]})
     columns = bag_columns(model)
     row = {columns[name]: base64.b64encode(bag_bytes(bag)).decode() for name, bag in example_bags(model).items()}
     return pd.DataFrame([row])

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from histoflow.version import __version__
 _JOB_TAG = "histoflow.job"
 _PARENT_TAG = "mlflow.parentRunId"
 _LONGEST_PARAMETER = 6000
+_enclosing_job: ContextVar["Run | None"] = ContextVar("enclosing_job", default=None)
 
 
 class Run:
@@ -99,7 +101,7 @@ class Run:
 def job_run(store: Store, name: str, identity: Any) -> Iterator[Run]:
     """The run for a job. Jobs of equal `identity` exclude each other, and a later one resumes an unfinished one.
 
-    The run's `scratch` folder lasts until the job succeeds.
+    The run's `scratch` folder lasts until the job succeeds. A job started inside another is its child.
     """
     key = digest_of([identity, __version__])
     scratch = store.scratch / key
@@ -111,7 +113,13 @@ def job_run(store: Store, name: str, identity: Any) -> Iterator[Run]:
         ) from None
     with lock:
         with _running(Run(store, _run_for_job(store, name, key), scratch)) as run:
-            yield run
+            if parent := _enclosing_job.get():
+                run.set_tag(_PARENT_TAG, parent.id)
+            token = _enclosing_job.set(run)
+            try:
+                yield run
+            finally:
+                _enclosing_job.reset(token)
         shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -123,7 +131,8 @@ def safe_key(name: str) -> str:
 
 def _run_for_job(store: Store, name: str, key: str) -> str:
     given = os.environ.pop("MLFLOW_RUN_ID", None)  # `mlflow run` makes the run itself
-    experiment_id = store.client.get_run(given).info.experiment_id if given else store.experiment_id()
+    beside = given or ((parent := _enclosing_job.get()) and parent.id)
+    experiment_id = store.client.get_run(beside).info.experiment_id if beside else store.experiment_id()
     query = f"tags.`{_JOB_TAG}` = '{key}' and attributes.status != 'FINISHED'"
     unfinished = [run.info.run_id for run in store.client.search_runs([experiment_id], query)]
     if unfinished:

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient
 from histoflow.files import digest_of
-from histoflow.nets.base import Packed, pack
+from histoflow.nets.base import Criterion, Packed, pack
 from histoflow.nets.classifier import Classifier
 from histoflow.nets.inputs import patient_input
-from histoflow.training.task import class_weights, validation_scores, weighted_criterion
+from histoflow.nets.tile_vote import TileVote
+from histoflow.stats.metrics import youden_threshold
+from histoflow.training.task import batch_count, class_weights, validation_scores
 from histoflow.training.variants import Variant
 
-_LEAST_STEPS_AN_EPOCH = 16
 _TILES_AT_ONCE = 2048
 
 
@@ -43,18 +44,29 @@ class BagTask:
             model.mean[:], model.scale[:] = self._mean_and_scale
         return model
 
+    def batches(self, variant: Variant) -> int:
+        return batch_count(len(self.train), variant.training.batch_size)
+
     def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
         labels = self._labels(self.train)
-        weights = class_weights(labels, len(self.classes))
-        size = min(variant.training.batch_size, max(1, len(labels) // _LEAST_STEPS_AN_EPOCH))
+        weights = class_weights(labels, len(self.classes)).tolist()
 
         def losses(batch: np.ndarray) -> Iterator[Tensor]:
-            inputs = (_sampled(self._input(self.train[i]), variant.training.max_tiles, rng) for i in batch)
-            for bags in _packs(inputs):
-                taken, batch = batch[: len(bags.lengths)], batch[len(bags.lengths) :]
-                yield cast(Classifier, model).loss(bags, weighted_criterion(labels[taken], weights, size))
+            waiting = labels[batch].tolist()
+            for bags in _packs(_sampled(self._input(self.train[i]), variant.training.max_tiles, rng) for i in batch):
+                taken, waiting = waiting[: len(bags.lengths)], waiting[len(bags.lengths) :]
+                yield cast(Classifier, model).loss(bags, Criterion(taken, weights, len(batch)))
 
-        return map(losses, np.array_split(rng.permutation(len(labels)), -(-len(labels) // size)))
+        return map(losses, np.array_split(rng.permutation(len(labels)), self.batches(variant)))
+
+    def settle(self, model: Classifier) -> None:
+        """What is fitted on validation patients once training is over: the threshold at which a tile votes."""
+        if isinstance(model.net, TileVote):
+            scores = [model.tile_probabilities(self._input(patient))[:, 1].numpy() for patient in self.val]
+            positive = np.repeat(self._labels(self.val) == 1, [len(each) for each in scores])
+            model.net.threshold.fill_(
+                youden_threshold(positive, np.concatenate(scores)) if len(self.classes) == 2 else 0
+            )
 
     def validate(self, model: nn.Module) -> dict[str, float]:
         parts = [cast(Classifier, model).probabilities(bags) for bags in _packs(map(self._input, self.val))]

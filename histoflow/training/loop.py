@@ -1,8 +1,8 @@
-"""The one training loop: Adam, a plateau schedule, early stopping, and checkpoints that resume exactly."""
+"""The one training loop: an optimiser, a schedule, early stopping, and checkpoints that resume exactly."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
 
 from histoflow.errors import HistoflowError
 from histoflow.files import atomic_write
 from histoflow.hardware import has_fast_bfloat16, keep_freed_memory
 from histoflow.training.task import Task
-from histoflow.training.variants import Variant
+from histoflow.training.variants import Training, Variant
 
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _LEAST_LOSS_GAIN = 0.005
@@ -37,14 +38,19 @@ class Fit:
 
     @property
     def best(self) -> Scores:
-        return self.curve[best_epoch(self.curve)]
+        return self.curve[best_epoch(self.curve, self.variant.training.stop_on)]
 
 
-def best_epoch(curve: list[Scores]) -> int:
-    """The highest validation AUROC. It ties often on few patients, and then a clearly lower loss decides."""
+def merit(scores: Mapping[str, float], stop_on: str) -> tuple[float, float]:
+    """Higher is better. AUROC ties often on few patients, and then the loss decides."""
+    return round(scores["val_auroc"], 9) if stop_on == "auroc" else -scores["val_loss"], -scores["val_loss"]
+
+
+def best_epoch(curve: list[Scores], stop_on: str = "auroc") -> int:
+    """A loss must fall clearly to count, or training on separable data would never stop."""
     best = 0
     for epoch, scores in enumerate(curve):
-        gain = round(scores["val_auroc"] - curve[best]["val_auroc"], 9)
+        gain = round(scores["val_auroc"] - curve[best]["val_auroc"], 9) if stop_on == "auroc" else 0
         if gain > 0 or (gain == 0 and scores["val_loss"] < curve[best]["val_loss"] - _LEAST_LOSS_GAIN):
             best = epoch
     return best
@@ -76,20 +82,24 @@ class _Trainer:
     def __init__(self, task: Task, variant: Variant, device: torch.device) -> None:
         self.task, self.variant, self.device, self.settings = task, variant, device, variant.training
         self.model = task.build(variant).to(device)
-        self.optimiser = torch.optim.Adam(
-            [parameter for parameter in self.model.parameters() if parameter.requires_grad],
-            self.settings.learning_rate,
-            weight_decay=self.settings.weight_decay,
-            fused=True,
+        self.optimiser = _optimiser(self.model, self.settings)
+        self.schedule: Any = (
+            OneCycleLR(
+                self.optimiser, self.settings.learning_rate, task.batches(variant) * self.settings.max_epochs + 1
+            )
+            if self.settings.schedule == "one_cycle"
+            else ReduceLROnPlateau(self.optimiser, factor=0.5, patience=2)
         )
-        self.schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(self.optimiser, factor=0.5, patience=2)
         self.curve: list[Scores] = []
         self.best_weights: dict[str, torch.Tensor] = {}
 
     @property
     def finished(self) -> bool:
         epochs = len(self.curve)
-        return epochs >= self.settings.max_epochs or epochs - 1 - best_epoch(self.curve) >= self.settings.patience
+        return (
+            epochs >= self.settings.max_epochs
+            or epochs - 1 - best_epoch(self.curve, self.settings.stop_on) >= self.settings.patience
+        )
 
     def run_epoch(self, seed: int) -> None:
         # Seeding each epoch afresh makes a resumed run equal an unbroken one.
@@ -99,9 +109,10 @@ class _Trainer:
         scores |= self.task.validate(self.model.eval())
         if not all(map(math.isfinite, scores.values())):
             raise DivergedError(f"training diverged in epoch {len(self.curve)}; try a lower learning_rate")
-        self.schedule.step(scores["val_loss"])
+        if self.settings.schedule == "plateau":
+            self.schedule.step(scores["val_loss"])
         self.curve.append(scores)
-        if best_epoch(self.curve) == len(self.curve) - 1:
+        if best_epoch(self.curve, self.settings.stop_on) == len(self.curve) - 1:
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in self.model.state_dict().items()}
 
     def _train(self, rng: np.random.Generator) -> float:
@@ -117,6 +128,8 @@ class _Trainer:
                 loss.backward()
                 total += loss.detach()
             self.optimiser.step()
+            if self.settings.schedule == "one_cycle":
+                self.schedule.step()
             steps += 1
         return float(total) / steps
 
@@ -136,3 +149,12 @@ class _Trainer:
     @property
     def _stateful(self) -> tuple[Any, ...]:
         return self.model, self.optimiser, self.schedule
+
+
+def _optimiser(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
+    parameters, rate, decay = list(model.parameters()), settings.learning_rate, settings.weight_decay
+    if settings.optimiser == "adam":
+        return torch.optim.Adam(parameters, rate, weight_decay=decay, fused=True)
+    from timm.optim import Lookahead
+
+    return Lookahead(torch.optim.RAdam(parameters, rate, weight_decay=decay, decoupled_weight_decay=True, foreach=True))

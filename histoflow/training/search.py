@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from histoflow.errors import HistoflowError, one_line
 from histoflow.files import atomic_write, digest_of
-from histoflow.training.loop import DivergedError, Fit, OnEpoch, Scores, fit
+from histoflow.training.loop import DivergedError, Fit, OnEpoch, Scores, fit, merit
 from histoflow.training.task import Task
 from histoflow.training.variants import Range, Variant
 from histoflow.version import __version__
@@ -68,7 +68,7 @@ def search(fitter: Fitter, trials: int, store: str, watch: WatchTrial) -> tuple[
             _run_trial(study, study.ask(space), number, fitter, watch)
             _keep_best_checkpoint(fitter, _ended(study))
         ended = _ended(study)[:trials]
-    best = _best(ended)
+    best = _best(ended, fitter)
     if best is None:
         raise HistoflowError(f"all {trials} trials diverged; lower the range of learning_rate")
     rows = [{"trial": n, "state": t.state.name.lower(), **t.params, **t.user_attrs} for n, t in enumerate(ended)]
@@ -81,7 +81,7 @@ def _run_trial(study: optuna.Study, trial: optuna.Trial, number: int, fitter: Fi
 
             def on_epoch(epoch: int, scores: Scores) -> None:
                 show_epoch(epoch, scores)
-                trial.report(scores["val_auroc"], epoch)
+                trial.report(merit(scores, fitter.variant.training.stop_on)[0], epoch)
                 if trial.should_prune():
                     raise PrunedError
 
@@ -93,7 +93,7 @@ def _run_trial(study: optuna.Study, trial: optuna.Trial, number: int, fitter: Fi
     else:
         for name in ("val_auroc", "val_loss"):
             trial.set_user_attr(name, best[name])
-        study.tell(trial, best["val_auroc"])
+        study.tell(trial, merit(best, fitter.variant.training.stop_on)[0])
 
 
 def _open_study(fitter: Fitter, storage: optuna.storages.RDBStorage, number: int) -> optuna.Study:
@@ -123,13 +123,13 @@ def _ended(study: optuna.Study) -> list[FrozenTrial]:
     return [trial for trial in study.trials if trial.state.is_finished() and trial.number not in interrupted]
 
 
-def _best(trials: list[FrozenTrial]) -> FrozenTrial | None:
+def _best(trials: list[FrozenTrial], fitter: Fitter) -> FrozenTrial | None:
     complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
-    return max(complete, key=lambda t: (round(t.user_attrs["val_auroc"], 9), -t.user_attrs["val_loss"]), default=None)
+    return max(complete, key=lambda trial: merit(trial.user_attrs, fitter.variant.training.stop_on), default=None)
 
 
 def _keep_best_checkpoint(fitter: Fitter, trials: list[FrozenTrial]) -> None:
-    best = _best(trials)
+    best = _best(trials, fitter)
     for trial in trials:
         if best is None or trial.params != best.params:
             fitter.checkpoint(trial.params).unlink(missing_ok=True)

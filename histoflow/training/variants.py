@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from histoflow.catalog import SHIPPED, Record, parse_yaml, read_yaml, validated
+from histoflow.catalog import Record, parse_yaml, read_yaml, shipped_or_own, validated
 from histoflow.errors import HistoflowError, listed
 
 
@@ -17,9 +17,12 @@ class Training(Record):
     """Bags a step. A small cohort gets fewer, so that an epoch still has 16 steps."""
     max_epochs: int = Field(50, ge=1)
     patience: int = Field(8, ge=1)
-    """Epochs without a better validation AUROC before training stops."""
+    """Epochs without a better validation score, the one that `stop_on` names, before training stops."""
     max_tiles: int | None = Field(None, ge=1)
     """A larger bag is sampled afresh for each training step. Validation and prediction use every tile."""
+    optimiser: Literal["adam", "lookahead_radam"] = "adam"
+    schedule: Literal["plateau", "one_cycle"] = "plateau"
+    stop_on: Literal["auroc", "loss"] = "auroc"
     standardise: bool = True
     mixed_precision: bool = False
 
@@ -45,6 +48,8 @@ class Variant(Record):
     network: dict[str, Any] = {}
     training: Training
     search: dict[str, Range | Choices] = {}
+    scored_by: Literal["patient", "tile"] = "patient"
+    """Which score stands for the model in a study's leaderboard."""
 
     @model_validator(mode="after")
     def _searches_own_settings(self) -> Self:
@@ -66,13 +71,19 @@ class Variant(Record):
         return validated(Variant, content, "model settings")
 
 
-def load_variant(model: str, assignments: Iterable[str] = ()) -> Variant:
-    """A shipped variant by name, or a YAML file of the same form, with `key=value` assignments applied."""
-    shipped = {path.stem: path for path in sorted((SHIPPED / "models/mil").glob("*.yaml"))}
-    path = Path(model) if model.lower().endswith((".yaml", ".yml")) else shipped.get(model.lower())
-    if path is None:
-        raise HistoflowError(f"unknown model '{model}': choose {listed(shipped, len(shipped))}, or a .yaml file")
-    return validated(Variant, read_yaml(path), path).with_values(dict(map(_parse_assignment, assignments)))
+def load_variant(model: str, assignments: Iterable[str] = (), kind: str = "mil") -> Variant:
+    """A variant from `models/<kind>` by name, or a YAML file of the same form, with `key=value` assignments applied."""
+    return validated(Variant, _content(model, kind), model).with_values(dict(map(_parse_assignment, assignments)))
+
+
+def _content(model: str, kind: str) -> dict[str, Any]:
+    """With `like: NAME`, a file states only how it differs from that shipped variant."""
+    own = read_yaml(shipped_or_own(model, f"models/{kind}", "model"))
+    base = _content(Path(str(own.pop("like"))).stem, kind) if "like" in own else {}
+    merged = {
+        key: base[key] | own[key] for key in ("network", "training") if key in base and isinstance(own.get(key), dict)
+    }
+    return base | own | merged
 
 
 def _parse_assignment(text: str) -> tuple[str, Any]:

@@ -1,14 +1,21 @@
-"""Sorting the files given to `predict` into patients."""
+"""Sorting the files given to `predict` or `explain` into patients, and turning them into bags."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from histoflow.cohorts.cohort import join_cohort
 from histoflow.cohorts.tables import Table, read_table
 from histoflow.errors import HistoflowError
-from histoflow.features.bags import BAG_SUFFIXES
+from histoflow.features.bags import BAG_SUFFIXES, Bag, read_bag
+from histoflow.inference.model import Model
+from histoflow.progress import progress_bar
 from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, slide_id_of
+from histoflow.slides.identity import content_digest
+
+if TYPE_CHECKING:
+    from histoflow.features.pipeline import Extracted
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,23 @@ class Cases:
     table: Table | None
     mpps: dict[str, float]
     excluded: dict[str, list[str]]
+
+    def labels(self, target: str) -> dict[str, str] | None:
+        return self.table.labels(target) if self.table and self.table.sheet.has(target) else None
+
+
+@dataclass(frozen=True)
+class LoadedSlide:
+    bags: dict[str, Bag]
+    """One for each of the model's inputs."""
+    image: Path | None
+    extracted: "Extracted | None"
+    """If the bags were made from the image just now."""
+
+    def is_of_image(self) -> bool:
+        """False if a bag records a slide other than this one."""
+        recorded = {bag.origin["slide_digest"] for bag in self.bags.values() if "slide_digest" in bag.origin}
+        return not recorded or self.image is None or recorded == {content_digest(self.image)}
 
 
 def find_cases(paths: Sequence[Path], table_path: Path | None) -> Cases:
@@ -40,3 +64,25 @@ def find_cases(paths: Sequence[Path], table_path: Path | None) -> Cases:
 
 def is_bag(file: Path) -> bool:
     return file.suffix.lower() in BAG_SUFFIXES
+
+
+def load_slide(model: Model, cases: Cases, slide_id: str) -> LoadedSlide:
+    """From bag files, and from the slide itself for any input that they lack."""
+    files = cases.files[slide_id]
+    bags: dict[str, Bag] = {}
+    sources: dict[str, Path] = {}
+    for file in filter(is_bag, files):
+        bag = read_bag(file)
+        name = model.input_for(bag, file, file.absolute().parent.name).name
+        if sources.setdefault(name, file) != file:
+            raise HistoflowError(f"{sources[name]} and {file} are two bags with the same slide ID: rename one")
+        bags[name] = bag
+    missing = [each for each in model.config.inputs if each.name not in bags]
+    image = next((file for file in files if not is_bag(file)), None)
+    if not missing:
+        return LoadedSlide(bags, image, None)
+    if image is None:
+        raise HistoflowError(f"{files[0]}: the model also needs this slide's bag with {missing[0]}")
+    with progress_bar(slide_id) as report:
+        extracted = model.extract(image, cases.mpps.get(slide_id), report)
+    return LoadedSlide({name: each.bag for name, each in extracted.items()} | bags, image, extracted[missing[0].name])

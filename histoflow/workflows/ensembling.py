@@ -24,6 +24,8 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
     if len({member.model_id for member in members}) < len(members):
         raise HistoflowError(f"the same model is named twice among {', '.join(uris)}")
     models = [load_model(member.folder, torch.device("cpu")) for member in members]
+    for model, uri in zip(models, uris, strict=True):
+        model.require_patient_model(uri)
     with open_store() as store:
         seen = [read_seen(store, model.config.training_runs) or [] for model in models]
         model = combine(models, lambda first, second: _same_features(seen, first, second))

@@ -33,5 +33,6 @@ def evaluate(
     check_out_folder(folder, Path(table))
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
+    model.require_patient_model(uri)
     data = read_labelled(Path(table), as_paths(features), target or model.config.target)
     return run_evaluation(model, located, data, by=by, out=folder, different_people=different_people)

@@ -14,7 +14,7 @@ from histoflow.tracking.models import Located, is_logged
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.seen import Seen, read_seen
 from histoflow.tracking.store import open_store
-from histoflow.workflows.fitting import probabilities_for
+from histoflow.workflows.fitting import patch_scores, probabilities_for
 from histoflow.workflows.inputs import Labelled, cohort_digest, report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_task, publish_findings
@@ -32,7 +32,7 @@ def run_evaluation(
     digest = cohort_digest(patients, list(bags.values()))
     with open_store() as store:
         refuse_seen(read_seen(store, config.training_runs), cohort, bags, different_people=different_people)
-        result = describe_task(config.target, config.classes) | {"model_uri": located.pinned_uri}
+        result: Result = describe_task(config.target, config.classes) | {"model_uri": located.pinned_uri}
         result |= {"patients": len(patients), "excluded": report_exclusions(cohort.excluded)}
         with job_run(
             store, f"evaluate {located.pinned_uri} on {table.path.stem}", [located.model_id, digest, by]
@@ -51,7 +51,9 @@ def run_evaluation(
                     {"subgroup": value, "patients": group["patients"], **group["metrics"]}
                     for value, group in result["subgroups"].items()
                 ]
-            result |= publish_findings(run, Findings(predictions, predictions.scores(), tables), out)
+            result |= publish_findings(
+                run, Findings(predictions, predictions.scores() | patch_scores(model, bags, patients), tables), out
+            )
             model_id = located.model_id if is_logged(store, located.model_id) else None
             run.log_metrics(
                 result["metrics"], model_id=model_id, dataset=run.log_dataset(table.path, digest, "evaluation")

@@ -1,10 +1,11 @@
 """`extract`: slides to bags."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from annotated_types import Ge, Interval
 
+from histoflow.workflows import options
 from histoflow.workflows.options import Device, PathLike, Paths, Result, Words, as_paths, as_words, command
 
 
@@ -16,6 +17,12 @@ def extract(
     backbone: Annotated[Words, "a short name or any timm model; repeated, each gets a subfolder of --out"] = "resnet50",
     tile_px: Annotated[int, Interval(ge=16, le=8192), "a tile's side in pixels at --mpp"] = 512,
     mpp: Annotated[float, Interval(ge=0.05, le=20), "microns per pixel of the tiles"] = 0.5,
+    stain: options.Stain = "none",
+    detector: Annotated[PathLike | None, "a two-class model from train-tiles; only its positive tiles are kept"] = None,
+    tissue: Annotated[
+        Literal["mask", "brightness"], "find tissue by mask, or by the CTMIL paper's brightness rule"
+    ] = "mask",
+    weights: options.Weights = (),
     input_px: Annotated[
         int | None, Interval(ge=16, le=2048), "resize tiles to this, not the backbone's own size"
     ] = None,
@@ -35,17 +42,13 @@ def extract(
     found = find_slides(as_paths(slides))
     mpps = read_table(Path(table), found).mpps() if table else {}
 
-    from histoflow.features.backbones import pretrained_backbone
-    from histoflow.features.pipeline import Extractor, Source
-    from histoflow.features.recipe import Recipe
+    from histoflow.features.pipeline import Extractor
     from histoflow.hardware import pick_device
     from histoflow.workflows.extraction import extract_all
+    from histoflow.workflows.recipes import make_sources
 
     processor = pick_device(device)
-    sources = []
-    for network in map(pretrained_backbone, dict.fromkeys(as_words(backbone))):
-        side = input_px or network.blueprint.input_px
-        recipe = Recipe(backbone=network.name, weights=network.digest, mpp=mpp, tile_px=tile_px, input_px=side)
-        sources.append(Source(recipe, network, full_precision))
+    settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue}
+    sources = make_sources(as_words(backbone), as_words(weights), settings, input_px, stain, detector, full_precision)
     extractor = Extractor(sources, processor, batch_size=batch_size, workers=workers)
     return extract_all(found, mpps, sources, extractor, Path(out).absolute())

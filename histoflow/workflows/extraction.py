@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure, one_line
-from histoflow.features.folder import FeatureFolder, identify_slide, weights_file
-from histoflow.features.pipeline import Extractor, Source
+from histoflow.features.folder import FeatureFolder, identify_slide
+from histoflow.features.pipeline import Extractor
+from histoflow.features.sources import Source
 from histoflow.files import remove_abandoned_writes
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
@@ -19,9 +20,14 @@ from histoflow.workflows.options import Result
 def extract_all(
     slides: Mapping[str, Path], mpps: Mapping[str, float], sources: Sequence[Source], extractor: Extractor, out: Path
 ) -> Result:
-    folders = [_prepared(out / source.recipe.backbone if len(sources) > 1 else out, source) for source in sources]
+    names = [source.recipe.backbone for source in sources]
+    if len(set(names)) < len(names) or len({source.recipe.key for source in sources}) < len(names):
+        raise HistoflowError(f"the same backbone is named twice among {', '.join(names)}")
+    folders = [
+        _prepared(out / name if len(names) > 1 else out, source) for name, source in zip(names, sources, strict=True)
+    ]
     started = time.perf_counter()
-    rows = []
+    rows: list[Result] = []
     for number, (slide_id, path) in enumerate(slides.items(), 1):
         label = f"[{number}/{len(slides)}] {slide_id}"
         try:
@@ -49,8 +55,7 @@ def extract_all(
 
 
 def _prepared(root: Path, source: Source) -> FeatureFolder:
-    if not weights_file(root, source.recipe).exists():
-        source.backbone.save(weights_file(root, source.recipe))
+    source.save(root)
     remove_abandoned_writes(root)
     return FeatureFolder(root, source.recipe, source.full_precision)
 
@@ -71,6 +76,6 @@ def _extract_one(
     with Slide(path, mpp) as slide, progress_bar(label) as report:
         extracted = extractor.extract(slide, [folder.recipe for folder in outdated], report)
     for folder in outdated:
-        bag, tiling = extracted[folder.recipe.key]
-        folder.add(slide_id_of(path), bag, tiling, identity)
-    return {"status": "extracted", "tiles": len(bag.features)}
+        found = extracted[folder.recipe.key]
+        folder.add(slide_id_of(path), found.bag, found.kept, identity)
+    return {"status": "extracted", "tiles": len(found.bag.features)}

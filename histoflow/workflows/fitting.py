@@ -15,13 +15,15 @@ from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient, slides_of
 from histoflow.cohorts.splits import Split
 from histoflow.errors import HistoflowError
-from histoflow.features.folder import weights_file
+from histoflow.features.folder import recipe_file
 from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.inference.ensemble import combine, unused_name
 from histoflow.inference.model import Model
+from histoflow.inference.predictions import Predictions
 from histoflow.nets.classifier import Classifier, network_class
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
+from histoflow.stats.bootstrap import Estimate
 from histoflow.tracking.runs import Run
 from histoflow.tracking.seen import Seen
 from histoflow.training.bag_task import BagTask
@@ -65,6 +67,7 @@ class Problem:
         with_positions = not bags.file_without_coords and network_class(self.variant.architecture).uses_positions
         task = BagTask(bags, split.train, split.val, self.classes, with_positions)
         fit = tune(Fitter(task, self.variant, self.seed, self.device, run.scratch), self.trials, run, label)
+        task.settle(cast(Classifier, fit.model))
         config = ModelConfig(
             target=self.target,
             classes=self.classes,
@@ -118,7 +121,7 @@ def _watch(run: Run, fitter: Fitter, values: dict[str, Any], label: str) -> Iter
             yield on_epoch
         finally:
             if curve:
-                best = best_epoch(curve)
+                best = best_epoch(curve, settings.training.stop_on)
                 run.log_metrics({"best_epoch": best, "best_val_auroc": curve[best]["val_auroc"]}, step=len(curve) - 1)
                 say(f"{label}: {len(curve)} epochs, best validation AUROC {curve[best]['val_auroc']:.3f}")
 
@@ -135,19 +138,18 @@ def named_inputs(bags: Mapping[Path, BagSet]) -> dict[str, BagSet]:
 
 
 def recipe_files(bags: Mapping[str, BagSet], scratch: Path) -> dict[str, Path]:
-    """The backbones that let the model take raw slides: from beside the bags, or else from where they came."""
+    """The networks that let the model take raw slides: from beside the bags, or else from where they came."""
     files = {}
     for each in bags.values():
-        if each.recipe is None:
-            continue
-        files[each.recipe.weights] = weights_file(each.first_file.resolve().parent, each.recipe)
-        if not files[each.recipe.weights].exists():
+        for digest in each.recipe.digests if each.recipe else ():
+            files[digest] = recipe_file(each.first_file.resolve().parent, digest)
+        if each.recipe and not files[each.recipe.weights].exists():
             from histoflow.features.backbones import pretrained_backbone
 
             with suppress(HistoflowError):
                 if (backbone := pretrained_backbone(each.recipe.backbone)).digest == each.recipe.weights:
-                    files[each.recipe.weights] = weights_file(scratch, each.recipe)
-                    backbone.save(files[each.recipe.weights])
+                    files[backbone.digest] = recipe_file(scratch, backbone.digest)
+                    backbone.save(files[backbone.digest])
     if missing := [file for file in files.values() if not file.exists()]:
         say(f"{missing[0]} is missing, so the model will take bags but not raw slides")
         return {}
@@ -161,3 +163,15 @@ def probabilities_for(model: Model, bags: Mapping[str, BagSet], patients: Sequen
             found.append(model.probabilities({name: each.of(patient) for name, each in bags.items()}))
             report(len(found), len(patients))
     return found
+
+
+def patch_scores(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Patient]) -> dict[str, Estimate]:
+    """For a tile classifier on inherited labels: how well single tiles tell their patient's label."""
+    if len(model.config.inputs) > 1 or any(member.architecture != "tile_vote" for member in model.config.members):
+        return {}
+    tiles = [model.tile_probabilities({name: each.of(patient) for name, each in bags.items()}) for patient in patients]
+    owners = [patient for patient, own in zip(patients, tiles, strict=True) for _ in own]
+    scores = Predictions.of(
+        model.config, [p.id for p in owners], np.concatenate(tiles), [p.label for p in owners]
+    ).scores()
+    return {f"patch_{name}": scores[name] for name in ("auroc", "auprc")}

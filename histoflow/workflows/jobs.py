@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.splits import Split
 from histoflow.files import digest_of
@@ -18,7 +20,7 @@ from histoflow.tracking.runs import Dataset, Run, job_run
 from histoflow.tracking.seen import HeldOut, log_held_out, log_seen
 from histoflow.tracking.store import open_store
 from histoflow.training.variants import Variant
-from histoflow.workflows.fitting import Problem, named_inputs, probabilities_for, recipe_files
+from histoflow.workflows.fitting import Problem, named_inputs, patch_scores, probabilities_for, recipe_files
 from histoflow.workflows.inputs import Labelled, cohort_digest, report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_task, publish_findings, publish_model
@@ -47,7 +49,9 @@ def run_training(
             predictions = Predictions.of(
                 fitted.config, ids, probabilities_for(fitted, problem.bags, split.test), labels
             )
-            findings = Findings(predictions, predictions.scores(), tables)
+            findings = Findings(
+                predictions, predictions.scores() | patch_scores(fitted, problem.bags, split.test), tables
+            )
             log_held_out(run, _held_out(cohort, split.test, predictions))
         else:
             say("The split has no test patients, so there are no scores; use `evaluate` on a held-out cohort")
@@ -65,7 +69,8 @@ def run_crossval(
     with _job("crossval", problem, cohort, folds, model, name) as (run, dataset, result):
         result |= {"patients": len(folds), "folds": {}}
         run.log_params("patients", {"all": len(folds), "folds": len(splits)})
-        models, probabilities = [], {}
+        models: list[Model] = []
+        probabilities: dict[str, np.ndarray] = {}
         for fold, split in splits.items():
             with run.child(f"fold {fold}") as child:
                 fitted = problem.fit(split, child, f"{Path(model).stem} fold {fold}")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 from annotated_types import Ge, Interval
 
@@ -18,13 +18,15 @@ Result = dict[str, Any]
 Table = Annotated[PathLike, "CSV, TSV or xlsx with slide_id, and patient_id if a patient has several slides"]
 Features = Annotated[Paths, "folder of bags; repeat it for an ensemble of several backbones"]
 Target = Annotated[str, "the table's label column"]
-ModelName = Annotated[str, "amil, ctmil, mean, or a YAML file like those in models/mil"]
+ModelName = Annotated[str, "amil, abmil, ctmil, transmil, clam-sb, clam-mb, mean, max, avgpool, prop, or a YAML file"]
 Trials = Annotated[int, Ge(0), "Optuna trials; 0 trains once with the model's own settings"]
 Name = Annotated[str | None, "register the result as a new version of this model"]
 OutFolder = Annotated[PathLike | None, "also write predictions, metrics and plots to this folder"]
 Positive = Annotated[str | None, "which of two classes counts as positive"]
 Settings = Annotated[Words, "fix a model setting, as in max_epochs=20; repeatable"]
 Seed = Annotated[int, Interval(ge=0, lt=2**32), "seeds the split, the weights and the search"]
+Stain = Annotated[Literal["none", "macenko"], "stain normalisation: none or macenko"]
+Weights = Annotated[Words, "a backbone's local weights, as FILE or, with several backbones, NAME=FILE; repeatable"]
 Device = Annotated[str, "auto, cpu, cuda or cuda:N"]
 Uri = Annotated[PathLike, "models:/NAME/VERSION, models:/NAME@ALIAS, or a model's folder"]
 

@@ -1,27 +1,47 @@
 """Predicting for a batch of patients, where one that fails does not stop the rest."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from histoflow.cohorts.tile_folders import slides_by_name
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
-from histoflow.features.bags import Bag, read_bag
+from histoflow.features.images import IMAGE_SUFFIXES, Tile
 from histoflow.inference.model import Model
 from histoflow.inference.predictions import Predictions
+from histoflow.inference.tiles import classify_tiles
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
+from histoflow.slides.finding import find_files
 from histoflow.tracking.models import Located
-from histoflow.workflows.cases import Cases, is_bag
+from histoflow.workflows.cases import Cases, load_slide
 from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
 
 
 def run_prediction(model: Model, located: Located, cases: Cases, out: Path) -> Result:
-    target = model.config.target
-    labels = cases.table.labels(target) if cases.table and cases.table.sheet.has(target) else None
+    def predict_one(patient: str) -> np.ndarray:
+        slides = [load_slide(model, cases, slide).bags for slide in cases.patients[patient]]
+        return model.probabilities({name: [bags[name] for bags in slides] for name in slides[0]})
+
+    return predict_patients(model, located, cases, predict_one, out, dict)
+
+
+def predict_patients(
+    model: Model,
+    located: Located,
+    cases: Cases,
+    predict_one: Callable[[str], np.ndarray],
+    out: Path,
+    finish: Callable[[], Result],
+) -> Result:
+    """`finish` runs after the last patient, whether or not some failed, and adds to the result."""
+    labels = cases.labels(model.config.target)
     excluded = report_exclusions(cases.excluded)
     out.parent.mkdir(parents=True, exist_ok=True)
-    found, failures = _predict_each(model, cases)
+    found, failures = _each(list(cases.patients), predict_one)
     predictions = Predictions.of(
         model.config,
         list(found),
@@ -32,43 +52,33 @@ def run_prediction(model: Model, located: Located, cases: Cases, out: Path) -> R
     rows = [row | {"model_id": located.model_id} for row in predictions.rows()]
     if rows:
         write_csv(out, rows)
-    result = {"model_uri": located.pinned_uri, "predictions": rows, "failed": failures, "excluded": excluded}
-    result["out"] = str(out.absolute()) if rows else None
+    result: Result = {"model_uri": located.pinned_uri, "predictions": rows, "failed": failures, "excluded": excluded}
+    result |= {"out": str(out.absolute()) if rows else None} | finish()
     if failures:
         raise PartialFailureError(batch_failure(list(failures.values()), len(cases.patients), "patients"), result)
     return result
 
 
-def _predict_each(model: Model, cases: Cases) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: Path) -> Result:
+    files = find_files(paths, IMAGE_SUFFIXES)
+    tiles = [Tile(file, str(file), slide) for file, slide in zip(files, slides_by_name(files), strict=True)]
+    predictions = Predictions.of(model.config, [tile.name for tile in tiles], classify_tiles(model, tiles))
+    rows = [row | {"model_id": located.model_id} for row in replace(predictions, id_column="tile").rows()]
+    write_csv(out, rows)
+    return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute())}
+
+
+def _each(
+    patients: list[str], predict_one: Callable[[str], np.ndarray]
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     found, failures = {}, {}
     with progress_bar("Predicting") as report:
-        for done, (patient, slide_ids) in enumerate(cases.patients.items(), 1):
+        for done, patient in enumerate(patients, 1):
             try:
-                slides = [slide_bags(model, cases.files[slide], cases.mpps.get(slide)) for slide in slide_ids]
-                found[patient] = model.probabilities({name: [bags[name] for bags in slides] for name in slides[0]})
+                found[patient] = predict_one(patient)
             except HistoflowError as error:
                 failures[patient] = str(error)
-                if len(cases.patients) > 1:
+                if len(patients) > 1:
                     say(f"{patient}: failed, {error}")
-            report(done, len(cases.patients))
+            report(done, len(patients))
     return found, failures
-
-
-def slide_bags(model: Model, files: list[Path], mpp: float | None) -> dict[str, Bag]:
-    """A bag for each of the model's inputs: from bag files, and from the slide itself for any that they lack."""
-    bags: dict[str, Bag] = {}
-    sources: dict[str, Path] = {}
-    for file in filter(is_bag, files):
-        bag = read_bag(file)
-        name = model.input_for(bag, file, file.absolute().parent.name).name
-        if sources.setdefault(name, file) != file:
-            raise HistoflowError(f"{sources[name]} and {file} are two bags with the same slide ID: rename one")
-        bags[name] = bag
-    missing = [each for each in model.config.inputs if each.name not in bags]
-    if not missing:
-        return bags
-    slide = next((file for file in files if not is_bag(file)), None)
-    if slide is None:
-        raise HistoflowError(f"{files[0]}: the model also needs this slide's bag with {missing[0]}")
-    with progress_bar(slide.stem) as report:
-        return model.bags_from_slide(slide, mpp, report) | bags

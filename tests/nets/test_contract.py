@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from histoflow.catalog import SHIPPED
-from histoflow.nets.base import Packed, pack
+from histoflow.nets.base import Criterion, Packed, pack
 from histoflow.nets.classifier import Classifier
 from histoflow.training.variants import load_variant
 
@@ -37,5 +37,19 @@ def test_a_score_does_not_depend_on_batch_neighbours(name, classes):
 
 def test_the_loss_reaches_every_parameter(name):
     model = build(name, 3)
-    model.loss(pack([bag(5), bag(1)]), lambda logits: logits.square().sum()).backward()
+    model.loss(pack([bag(5), bag(1)]), Criterion([2, 0], [1, 1, 1], 2)).backward()
     assert [key for key, parameter in model.named_parameters() if parameter.grad is None] == []
+
+
+@pytest.mark.parametrize("tiles", [1, 3, 1000])
+def test_every_tile_has_a_share_of_attention(name, tiles):
+    attention = build(name, 3).eval().attention(bag(tiles), 2)
+    assert attention.shape == (tiles,)
+    assert attention.min() >= 0
+    assert float(attention.sum()) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_tiles_score_is_its_probability_as_a_bag(name):
+    model, tiles = build(name, 2).eval(), [bag(1) for _ in range(4)]
+    expected = torch.cat([model.probabilities(tile) for tile in tiles])
+    torch.testing.assert_close(model.tile_probabilities(pack(tiles)._replace(lengths=[4])), expected, atol=1e-5, rtol=0)

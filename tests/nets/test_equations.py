@@ -6,11 +6,10 @@ from torch.profiler import profile
 
 from histoflow.features.bags import Bag
 from histoflow.nets.amil import Amil
-from histoflow.nets.base import Packed
-from histoflow.nets.classifier import class_logits
+from histoflow.nets.base import Criterion, Packed, class_logits
 from histoflow.nets.ctmil import Ctmil
 from histoflow.nets.inputs import patient_input
-from histoflow.training.task import class_weights, weighted_criterion
+from histoflow.training.task import class_weights
 from histoflow.training.variants import load_variant
 
 
@@ -35,8 +34,9 @@ def test_ctmil_equals_the_papers_equations_in_torchs_own_layers():
     expected = nn.BCEWithLogitsLoss()(z_cls, y) + nn.BCEWithLogitsLoss()(z_tiles, y)
 
     bag = Packed(features, positions, [30])
-    loss = net.loss(bag, weighted_criterion(np.array([1]), np.ones(2), 1))
+    loss = net.loss(bag, Criterion([1], [1, 1], 1))
     torch.testing.assert_close(net(bag)[0], z_cls, atol=1e-4, rtol=0)
+    torch.testing.assert_close(net.attention(bag, 1), attention / attention.sum(), atol=1e-6, rtol=1e-4)
     torch.testing.assert_close(loss, expected, atol=1e-4, rtol=0)
     gradients = [torch.autograd.grad(value, net.layers[-1].qkv.weight)[0] for value in (loss, expected)]
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
@@ -54,7 +54,7 @@ def test_ctmil_holds_no_n_by_n_matrix_unless_attention_is_dropped_out(attention_
 def test_amil_equals_its_equation():
     net, features = Amil(6, 3, hidden=4, dropout=0).requires_grad_(False), torch.randn(9, 6)
     net.log_temperature.fill_(np.log(2.0)), net.head.weight.normal_()
-    w1, b1, w2, b2 = (parameter.numpy() for parameter in net.attention.parameters())
+    w1, b1, w2, b2 = (parameter.numpy() for parameter in net.scorer.parameters())
     weights = np.exp((np.tanh(features.numpy() @ w1.T + b1) @ w2.T + b2) / 2)
     expected = (
         net.head.weight.numpy() @ (weights / weights.sum() * features.numpy()).sum(axis=0) + net.head.bias.numpy()
@@ -72,6 +72,6 @@ def test_positions_are_scaled_slide_by_slide():
 
 def test_class_weights_still_count_in_a_batch_of_one():
     weights = class_weights(np.array([0, 0, 0, 1]), 2)
-    losses = [float(weighted_criterion(np.array([label]), weights, 1)(torch.zeros(1, 1))) for label in (0, 1)]
+    losses = [float(Criterion([label], weights.tolist(), 1)(torch.zeros(1, 1))) for label in (0, 1)]
     assert losses == pytest.approx([np.log(2) * 2 / 3, np.log(2) * 2])
     assert float(class_logits(torch.tensor([[1.5]])).softmax(dim=1)[0, 1]) == pytest.approx(1 / (1 + np.exp(-1.5)))

@@ -1,7 +1,6 @@
 """The main job on real tiles, ending at a real `mlflow models serve`."""
 
-import subprocess
-import sys
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -21,15 +20,15 @@ def ask(address, *rows):
 
 
 @pytest.fixture(scope="module")
-def lung(tmp_path_factory):
+def lung(tmp_path_factory, mosaics):
     folder = tmp_path_factory.mktemp("lung")
-    subprocess.run([sys.executable, data("../tools/make_mosaics.py"), "lung", folder], check=True)
+    shutil.copytree(mosaics, folder, dirs_exist_ok=True)
     (folder / f"slides/{REAL}.svs").write_bytes(data(f"slides/{REAL}.svs").read_bytes())
     (folder / "slides/broken.txt").write_text("not a slide")
     (folder / "slides/link.svs.lnk").symlink_to(data(f"slides/{REAL}.svs"))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        histoflow.extract("slides", out="f", backbone=BACKBONES, input_px=96)
+        histoflow.extract("slides", out="f", backbone=BACKBONES, input_px=64)
         for name in BACKBONES:
             options = {"target": "subtype", "model": "ctmil", "set": TINY_CTMIL, "trials": 2, "name": name}
             histoflow.train("slides.csv", features=f"f/{name}", **options)

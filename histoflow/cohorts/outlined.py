@@ -1,0 +1,134 @@
+"""Cutting labelled tiles from slides with outlines."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from PIL import Image
+from shapely import affinity
+from shapely.geometry.base import BaseGeometry
+
+from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.tables import read_table
+from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
+from histoflow.errors import HistoflowError, listed
+from histoflow.progress import progress_bar
+from histoflow.slides.finding import find_files, find_slides
+from histoflow.slides.outlines import OUTLINE_SUFFIXES, covered_shares, read_outlines
+from histoflow.slides.slide import Slide
+from histoflow.slides.tiling import plan_tiles, read_tile
+
+LEAST_COVER = 0.5
+OUTSIDE = "outside"
+
+
+@dataclass(frozen=True)
+class Cutting:
+    tile_px: int
+    mpp: float
+    outside: str | None
+    """The class of tissue that no outline touches. By default it has one only if the outlines have a single class."""
+
+
+def cut_outlined(
+    slides: list[Path], outlines: Path, table_path: Path | None, cutting: Cutting, scratch: Path
+) -> TileSet:
+    """A slide with no outline file is left out, since nobody has said that it is normal."""
+    found = find_slides(slides)
+    table = read_table(table_path, found) if table_path else None
+    patients = dict(zip(table.slide_ids, table.patient_ids, strict=True)) if table else {name: name for name in found}
+    mpps, splits = (table.mpps(), table.splits() or {}) if table else ({}, {})
+    drawn = _outlines_by_slide(outlines, found, patients)
+    classes = {label for areas in drawn.values() for label in areas}
+    outside = cutting.outside or (OUTSIDE if len(classes) == 1 else None)
+    tiles = []
+    with progress_bar("Cutting tiles") as report:
+        for done, (name, areas) in enumerate(drawn.items(), 1):
+            with Slide(found[name], mpps.get(name)) as slide:
+                for label, place, image in _cut(slide, areas, cutting, outside):
+                    digest = hashlib.sha256(image).hexdigest()[:16]
+                    (scratch / f"{digest}.jpg").write_bytes(image)
+                    patient = patients[name]
+                    tiles.append(
+                        LabelledTile(
+                            scratch / f"{digest}.jpg",
+                            f"{name}_{place}",
+                            label,
+                            patient,
+                            name,
+                            splits.get(patient),
+                            digest,
+                        )
+                    )
+            report(done, len(drawn))
+    excluded = {
+        "slides with no row": [name for name in found if name not in patients],
+        "slides with no outline file": [name for name in found if name in patients and name not in drawn],
+    }
+    grouped_by = "patient" if table and table.sheet.has("patient_id") else "slide"
+    return without_copies(
+        TileSet(outlines, tiles, grouped_by, {reason: ids for reason, ids in excluded.items() if ids})
+    )
+
+
+def tile_labels(
+    areas: Mapping[str, BaseGeometry], coords: np.ndarray, side: int, outside: str | None
+) -> list[str | None]:
+    """The one class that covers at least half of a tile and its centre. A tile on a border has none."""
+    centres = coords + side / 2
+    shares = {label: covered_shares(area, coords, side) for label, area in areas.items()}
+    inside = {
+        label: (shares[label] >= LEAST_COVER) & shapely.intersects_xy(area, centres) for label, area in areas.items()
+    }
+    labels: list[str | None] = []
+    for place in range(len(coords)):
+        claims = [label for label in areas if inside[label][place]]
+        untouched = all(share[place] < 0.01 for share in shares.values())
+        labels.append(claims[0] if len(claims) == 1 else outside if untouched else None)
+    return labels
+
+
+def _cut(
+    slide: Slide, areas: dict[str, BaseGeometry], cutting: Cutting, outside: str | None
+) -> list[tuple[str, str, bytes]]:
+    frame = shapely.box(0, 0, slide.width, slide.height)
+    if areas and not any(frame.intersects(area) for area in areas.values()):
+        raise HistoflowError(f"{slide.path}: its outlines lie outside the slide, so they were drawn on another")
+    tiling = plan_tiles(slide, tile_px=cutting.tile_px, mpp=cutting.mpp)
+    cut = []
+    for corner, label in zip(tiling.coords, tile_labels(areas, tiling.coords, tiling.side, outside), strict=True):
+        if label:
+            image, pixels = io.BytesIO(), Image.fromarray(read_tile(slide, tiling, corner))
+            pixels.resize((cutting.tile_px,) * 2, Image.Resampling.BILINEAR).save(
+                image, "JPEG", quality=98, subsampling=0
+            )
+            cut.append((label, f"{corner[0]}_{corner[1]}", image.getvalue()))
+    return cut
+
+
+def _outlines_by_slide(
+    folder: Path, slides: Mapping[str, Path], wanted: Mapping[str, str]
+) -> dict[str, dict[str, BaseGeometry]]:
+    """In level-0 pixels, with the spellings of a class merged."""
+    drawn: dict[str, dict[str, BaseGeometry]] = {}
+    spellings: dict[str, str] = {}
+    files = find_files([folder], OUTLINE_SUFFIXES)
+    for file in files:
+        name = file.stem if file.stem in slides else Path(file.stem).stem  # QuPath writes slide.svs.geojson
+        if name not in slides or name not in wanted:
+            continue
+        areas = drawn.setdefault(name, {})
+        with Slide(slides[name], 1.0) as slide:
+            shift = (0, 0) if file.suffix.lower() == ".xml" else slide.scanned_corner
+        for label, area in read_outlines(file).items():
+            label = spellings.setdefault(label_key(label), label)
+            areas[label] = shapely.union_all([areas.get(label), affinity.translate(area, *shift)])
+    if not drawn:
+        raise HistoflowError(
+            f"{folder}: no outline file is named after a slide; it has {listed(f.name for f in files[:2])}"
+        )
+    return drawn

@@ -1,0 +1,112 @@
+"""Labelled tiles in folders, and the slide that each one came from."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from histoflow.cohorts.labels import tidy_labels
+from histoflow.cohorts.sheets import read_sheet
+from histoflow.cohorts.tables import SPLIT_NAMES
+from histoflow.errors import HistoflowError, listed
+from histoflow.features.images import IMAGE_SUFFIXES
+from histoflow.slides.finding import find_files
+
+GROUPS_FILE = "groups.csv"
+_GROUP_COLUMNS = ("group", "patient_id", "slide_id")
+# As tiling tools write them: slide_1024_512, slide_x1024_y512, slide [x=1024,y=512,w=..], slide_(1024, 512).
+_SLIDE_THEN_PLACE = re.compile(
+    r"(?P<slide>.+?)(\s*\[[^\]]*x=\d+,\s*y=\d+[^\]]*\]|[_ -]*\([\d.]+,\s*[\d.]+\)"
+    r"|[_-](x|row)?[_-]?\d+[_-](y|col)?[_-]?\d+([_-][wh]\d+)*)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class LabelledTile:
+    path: Path
+    name: str
+    label: str
+    group: str
+    """Tiles of one group stay on one side of the split, and are resampled together."""
+    slide: str | None
+    split: str | None
+    digest: str
+
+
+@dataclass(frozen=True)
+class TileSet:
+    root: Path
+    tiles: list[LabelledTile]
+    grouped_by: str
+    excluded: dict[str, list[str]]
+
+
+def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
+    """`root/<class>/.../<image>`, optionally below `train`, `val` and `test` folders."""
+    if not root.is_dir():
+        raise HistoflowError(f"{root}: no such folder")
+    places = [file.relative_to(root) for file in find_files([root], IMAGE_SUFFIXES)]
+    loose, places = [str(p) for p in places if len(p.parts) == 1], [p for p in places if len(p.parts) > 1]
+    has_splits = bool(places) and all(p.parts[0].lower() in SPLIT_NAMES and len(p.parts) > 2 for p in places)
+    if not places:
+        raise HistoflowError(f"{root}: expected a subfolder of images for each class; for slides, add --outlines")
+    inner = [Path(*place.parts[has_splits:]) for place in places]
+    labels = tidy_labels([place.parts[0] for place in inner])
+    table = table or (root / GROUPS_FILE if (root / GROUPS_FILE).exists() else None)
+    named = slides_by_name(places)
+    slides = [place.parts[1] if len(place.parts) > 2 else slide for place, slide in zip(inner, named, strict=True)]
+    groups, splits = _from_table(table, places) if table else (slides, [None] * len(places))
+    tiles = [
+        LabelledTile(
+            path=root / place,
+            name=place.as_posix(),
+            label=label or within.parts[0],
+            group=group or place.as_posix(),
+            slide=slide or group,
+            split=SPLIT_NAMES[place.parts[0].lower()] if has_splits else split,
+            digest=hashlib.sha256((root / place).read_bytes()).hexdigest()[:16],
+        )
+        for place, within, label, group, slide, split in zip(places, inner, labels, groups, slides, splits, strict=True)
+    ]
+    grouped_by = table.name if table else "slide, from folder and file names" if any(slides) else "tile"
+    return without_copies(TileSet(root, tiles, grouped_by, {"images outside a class folder": loose} if loose else {}))
+
+
+def slides_by_name(files: Sequence[Path]) -> list[str | None]:
+    """The part of each name before the tile's coordinates, or the TCGA patient that it starts with."""
+    matches = [
+        _SLIDE_THEN_PLACE.fullmatch(file.stem) or re.match(r"(?P<slide>TCGA-\w\w-\w{4})-", file.stem) for file in files
+    ]
+    slides = [match and match["slide"] for match in matches]
+    return [None if slide is None or slide.lower() in ("tile", "patch", "img", "image") else slide for slide in slides]
+
+
+def without_copies(found: TileSet) -> TileSet:
+    """A copy of a training tile must not be tested. Copies under different labels are all left out."""
+    labels = Counter(digest for digest, _ in {(tile.digest, tile.label) for tile in found.tiles})
+    kept = {tile.digest: tile for tile in reversed(found.tiles) if labels[tile.digest] == 1}
+    copies = [tile.name for tile in found.tiles if kept.get(tile.digest) is not tile]
+    excluded = found.excluded | ({"identical copies": copies} if copies else {})
+    return TileSet(
+        found.root, [tile for tile in found.tiles if kept.get(tile.digest) is tile], found.grouped_by, excluded
+    )
+
+
+def _from_table(path: Path, places: Sequence[Path]) -> tuple[list[str | None], list[str | None]]:
+    """Each tile's group and split, joined by its path below the folder or by its bare name."""
+    sheet = read_sheet(path, ["path"])
+    column = next((name for name in _GROUP_COLUMNS if sheet.has(name)), _GROUP_COLUMNS[0])
+    rows: dict[str, tuple[str, str]] = {}
+    for tile, *values in zip(sheet.column("path"), sheet.column(column), sheet.optional_column("split"), strict=True):
+        row = values[0].casefold(), values[1].lower()
+        if rows.setdefault(str(PurePosixPath(tile.replace("\\", "/"))), row) != row:
+            raise HistoflowError(f"{path}: {tile} is listed twice with different values")
+    found = [rows.get(place.as_posix()) or rows.get(place.name, ("", "")) for place in places]
+    if unlisted := [place.as_posix() for place, (group, _) in zip(places, found, strict=True) if not group]:
+        raise HistoflowError(f"{path}: no {column} for {listed(unlisted, 3)}")
+    if unknown := {split for _, split in found} - {*SPLIT_NAMES, ""}:
+        raise HistoflowError(f"{path}: 'split' must be train, val or test, not {listed(sorted(unknown))}")
+    return [group for group, _ in found], [SPLIT_NAMES.get(split) for _, split in found]

@@ -1,0 +1,63 @@
+"""Splitting tiles 8:1:1, with each group whole."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sklearn.model_selection import StratifiedGroupKFold
+
+from histoflow.cohorts.labels import label_key, order_classes
+from histoflow.cohorts.tile_folders import LabelledTile, TileSet
+from histoflow.errors import HistoflowError, listed
+
+PARTS = ("train", "val", "test")
+REST = "rest"
+_FOLDS = 10
+
+
+def with_classes(found: TileSet, positive: Sequence[str]) -> tuple[list[LabelledTile], list[str]]:
+    """The classes in order. Naming positive ones merges them, and all the others, into two."""
+    labels = order_classes(tile.label for tile in found.tiles)
+    if len(labels) < 2:
+        raise HistoflowError(f"{found.root}: the tiles have one class ({listed(labels) or 'none'}); two are needed")
+    if not positive:
+        return found.tiles, labels
+    chosen = [label for label in labels if label_key(label) in map(label_key, positive)]
+    others = [label for label in labels if label not in chosen]
+    if len(chosen) < len(set(map(label_key, positive))) or not others:
+        raise HistoflowError(f"--positive {listed(positive)}: name some, but not all, of {listed(labels, 12)}")
+    classes = [others[0] if len(others) == 1 else REST, "+".join(chosen)]
+    return [replace(tile, label=classes[tile.label in chosen]) for tile in found.tiles], classes
+
+
+def split_tiles(tiles: Sequence[LabelledTile], seed: int, source: object) -> dict[str, list[LabelledTile]]:
+    """By the tiles' own splits where they have them. Whichever of val and test is then empty is drawn from train."""
+    given = any(tile.split for tile in tiles)
+    if given and (unplaced := [tile.name for tile in tiles if not tile.split]):
+        raise HistoflowError(f"{source}: some tiles have a split, but not {listed(unplaced, 3)}")
+    sides = Counter(group for group, _ in {(tile.group, tile.split) for tile in tiles})
+    if leaking := sorted(group for group, count in sides.items() if count > 1):
+        raise HistoflowError(f"{source}: the split leaks: tiles of {listed(leaking, 3)} are on several sides")
+    parts = {part: [tile for tile in tiles if (tile.split or "train") == part] for part in PARTS}
+    if empty := [part for part in ("test", "val") if not parts[part]]:
+        folds = _whole_folds(parts["train"], seed, source)
+        parts |= dict(zip(empty, folds, strict=False))
+        held = {tile.group for part in empty for tile in parts[part]}
+        parts["train"] = [tile for tile in parts["train"] if tile.group not in held]
+    classes = {tile.label for tile in tiles}
+    for part in PARTS:
+        if (lacking := classes - {tile.label for tile in parts[part]}) and (part != "test" or not parts[part]):
+            raise HistoflowError(f"{source}: the {part} split has no tile of {listed(sorted(lacking))}")
+    return parts
+
+
+def _whole_folds(tiles: Sequence[LabelledTile], seed: int, source: object) -> list[list[LabelledTile]]:
+    """Tenths of the groups, or fewer and larger parts if a class has few groups; those with most classes first."""
+    groups_by_class = Counter(label for label, _ in {(tile.label, tile.group) for tile in tiles})
+    if min(groups_by_class.values(), default=0) < 3:
+        counts = listed(f"{label}: {count}" for label, count in sorted(groups_by_class.items()))
+        raise HistoflowError(f"{source}: each class needs tiles from 3 slides or groups, but the counts are {counts}")
+    splitter = StratifiedGroupKFold(min(_FOLDS, *groups_by_class.values()), shuffle=True, random_state=seed)
+    splits = splitter.split(tiles, [tile.label for tile in tiles], [tile.group for tile in tiles])
+    folds = [[tiles[place] for place in held] for _, held in splits]
+    return sorted(folds, key=lambda fold: -len({tile.label for tile in fold}))

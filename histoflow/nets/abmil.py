@@ -1,0 +1,40 @@
+"""Gated attention pooling (Ilse et al., 2018).
+
+h_i = ReLU(Linear(x_i))    a_i = w(tanh(V h_i) * sigmoid(U h_i))    z = Linear(sum_i softmax(a)_i h_i)
+"""
+
+from torch import Tensor, nn
+
+from histoflow.nets.base import MilNet, Packed, attention_pool
+
+
+class GatedAttention(nn.Module):
+    """From tiles (n, dim) to a score for each branch (n, branches)."""
+
+    def __init__(self, dim: int, hidden: int, branches: int, dropout: float) -> None:
+        super().__init__()
+        self.content = nn.Sequential(nn.Linear(dim, hidden), nn.Tanh(), nn.Dropout(dropout))
+        self.gate = nn.Sequential(nn.Linear(dim, hidden), nn.Sigmoid(), nn.Dropout(dropout))
+        self.score = nn.Linear(hidden, branches)
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        return self.score(self.content(tiles) * self.gate(tiles))
+
+
+def embedding(width: int, dim: int, dropout: float) -> nn.Module:
+    return nn.Sequential(nn.Linear(width, dim), nn.ReLU(), nn.Dropout(dropout))
+
+
+class Abmil(MilNet):
+    def __init__(self, width: int, outputs: int, *, dim: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.embed = embedding(width, dim, dropout)
+        self.scorer = GatedAttention(dim, hidden, 1, dropout)
+        self.head = nn.Linear(dim, outputs)
+
+    def forward(self, bags: Packed) -> Tensor:
+        tiles = self.embed(bags.features)
+        return self.head(attention_pool(self.scorer(tiles).squeeze(1), tiles, bags.lengths))
+
+    def attention(self, bag: Packed, shown: int) -> Tensor:
+        return self.scorer(self.embed(bag.features)).squeeze(1).softmax(dim=0)

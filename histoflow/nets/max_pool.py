@@ -1,0 +1,21 @@
+"""Max pooling: a bag's logit for each class is that of its highest-scoring tile, z = max_i Linear(h_i)."""
+
+import torch
+from torch import Tensor, nn
+
+from histoflow.nets.base import MilNet, Packed
+
+
+class MaxPool(MilNet):
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__()
+        self.head = nn.Linear(width, outputs)
+        nn.init.zeros_(self.head.weight)  # all tiles then tie, and share the first gradient
+
+    def forward(self, bags: Packed) -> Tensor:
+        return torch.stack([bag.amax(dim=0) for bag in self.head(bags.features).split(bags.lengths)])
+
+    def attention(self, bag: Packed, shown: int) -> Tensor:
+        logits = self.head(bag.features)[:, min(shown, self.head.out_features - 1)]
+        decisive = (logits == logits.max()).float()
+        return decisive / decisive.sum()

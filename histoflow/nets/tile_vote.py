@@ -1,0 +1,39 @@
+"""A linear tile classifier, trained on labels that tiles inherit from their patient.
+
+A bag's probability is the mean of its tiles' (AvgPool) or the share of its tiles called that class (Prop).
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from histoflow.nets.base import Criterion, MilNet, Packed, class_logits
+
+_SMALLEST_SHARE = 1e-7
+
+
+class TileVote(MilNet):
+    threshold: Tensor
+
+    def __init__(self, width: int, outputs: int, *, count_votes: bool) -> None:
+        super().__init__()
+        self.count_votes = count_votes
+        self.head = nn.Linear(width, outputs)
+        nn.init.zeros_(self.head.weight)
+        # NaN until training is over. Both ways of pooling are thus stopped early alike, and share one classifier.
+        self.register_buffer("threshold", torch.tensor(torch.nan, dtype=torch.float64))
+
+    def forward(self, bags: Packed) -> Tensor:
+        logs = class_logits(self.head(bags.features)).double().log_softmax(dim=1)
+        if self.count_votes and not self.threshold.isnan():
+            called = (logs[:, 1].exp() >= self.threshold).long() if logs.shape[1] == 2 else logs.argmax(dim=1)
+            logs = functional.one_hot(called, logs.shape[1]).double().clamp(min=_SMALLEST_SHARE).log()
+        if max(bags.lengths) > 1:
+            logs = torch.stack([bag.logsumexp(dim=0) for bag in logs.split(bags.lengths)])
+        return logs.diff(dim=1) if logs.shape[1] == 2 else logs
+
+    def loss(self, bags: Packed, criterion: Criterion) -> Tensor:
+        return criterion.inherited(self.head(bags.features), bags.lengths)
+
+    def alone(self, bag: Packed) -> Tensor:
+        return self.head(bag.features)

@@ -1,0 +1,55 @@
+"""TransMIL (Shao et al., 2021).
+
+Embedded tiles are repeated from the start to fill a square, and follow a CLS token through two blocks of
+x + NystromAttention(LayerNorm(x)). Between them PPEG lays the tiles on that square, in bag order, and adds three
+depthwise convolutions of it. z = Linear(LayerNorm(CLS)).
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from histoflow.nets.base import MilNet, Packed
+from histoflow.nets.nystrom import NystromAttention
+
+
+class Transmil(MilNet):
+    def __init__(self, width: int, outputs: int, *, dim: int, heads: int, landmarks: int, dropout: float) -> None:
+        super().__init__()
+        if heads < 1 or dim % heads:
+            raise ValueError("heads must divide dim")
+        self.embed = nn.Sequential(nn.Linear(width, dim), nn.ReLU())
+        self.cls = nn.Parameter(torch.randn(1, 1, dim))
+        self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(3))
+        self.first, self.second = (NystromAttention(dim, heads, landmarks, dropout) for _ in range(2))
+        self.ppeg = nn.ModuleList(nn.Conv2d(dim, dim, size, padding="same", groups=dim) for size in (7, 5, 3))
+        self.head = nn.Linear(dim, outputs)
+
+    def forward(self, bags: Packed) -> Tensor:
+        tiles = self.embed(bags.features)
+        if len(set(bags.lengths)) == 1:
+            return self._logits(tiles.unflatten(0, (len(bags.lengths), -1)))
+        return torch.cat([self._logits(bag[None]) for bag in tiles.split(bags.lengths)])
+
+    def attention(self, bag: Packed, shown: int) -> Tensor:
+        """A repeated tile's share goes back to it. The approximation can dip below zero, which counts as none."""
+        count = len(bag.features)
+        row = self.second.first_row(self.norms[1](self._halfway(self.embed(bag.features)[None])))[0, 1:]
+        places = torch.arange(len(row), device=row.device) % count
+        shares = row.new_zeros(count).index_add(0, places, row).clamp(min=1e-12)
+        return shares / shares.sum()
+
+    def _logits(self, tiles: Tensor) -> Tensor:
+        tokens = self._halfway(tiles)
+        return self.head(self.norms[2]((tokens + self.second(self.norms[1](tokens)))[:, 0]))
+
+    def _halfway(self, tiles: Tensor) -> Tensor:
+        """From tiles (bags, n, dim) to the second block's input."""
+        count = tiles.shape[1]
+        side = math.isqrt(count - 1) + 1
+        tokens = torch.cat([self.cls.expand(len(tiles), -1, -1), tiles, tiles[:, : side * side - count]], dim=1)
+        tokens = tokens + self.first(self.norms[0](tokens))
+        square = tokens[:, 1:].mT.unflatten(2, (side, side))
+        square = sum((convolution(square) for convolution in self.ppeg), square)
+        return torch.cat([tokens[:, :1], square.flatten(2).mT], dim=1)

@@ -1,0 +1,52 @@
+"""Review tiles as a blinded gallery, a sheet to fill in, and the key that is kept from reviewers."""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from histoflow.catalog import SHIPPED, read_yaml
+from histoflow.cohorts.sheets import read_sheet
+from histoflow.errors import HistoflowError
+from histoflow.reports.files import write_csv
+from histoflow.reports.pages import write_page
+
+_SHEET = "review/sheet.csv"
+_SIDE_PX = 512
+
+
+class ReviewTile(NamedTuple):
+    jpeg: bytes
+    key: dict[str, Any]
+
+    @property
+    def code(self) -> str:
+        """From the pixels, so that it reveals nothing and a sheet can never be matched to the wrong key."""
+        return "T-" + hashlib.sha256(self.jpeg).hexdigest()[:8].upper()
+
+
+def review_tile(pixels: np.ndarray, **key: Any) -> ReviewTile:
+    image = io.BytesIO()
+    Image.fromarray(pixels).resize((_SIDE_PX, _SIDE_PX)).save(image, "JPEG", quality=92)
+    return ReviewTile(image.getvalue(), key)
+
+
+def refuse_to_lose_readings(folder: Path) -> None:
+    if (folder / _SHEET).exists() and any(any(cells[1:]) for _, cells in read_sheet(folder / _SHEET, ["tile"]).lines):
+        raise HistoflowError(f"{folder / _SHEET} has been filled in, and would be overwritten; choose another --out")
+
+
+def save_review(tiles: Sequence[ReviewTile], folder: Path) -> None:
+    """`review/` can be handed to reviewers as it is. Ordering by code shuffles patients and classes."""
+    by_code = dict(sorted((tile.code, tile) for tile in {tile.code: tile for tile in tiles}.values()))
+    features = read_yaml(SHIPPED / "models/review.yaml")
+    images = {code: tile.jpeg for code, tile in by_code.items()}
+    write_page(
+        folder / "review/gallery.html", "gallery.html", title="Blinded tile review", images=images, features=features
+    )
+    write_csv(folder / _SHEET, [{"tile": code} | dict.fromkeys(features) for code in by_code])
+    write_csv(folder / "review-key.csv", [{"tile": code} | tile.key for code, tile in by_code.items()])

@@ -1,0 +1,106 @@
+"""Tile values painted over a slide: the four panels, and GeoJSON for QuPath."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from PIL import Image
+from scipy.stats import rankdata
+
+from histoflow.files import atomic_write
+from histoflow.reports.plots import figure_saved_as
+
+LONGEST_SIDE_PX = 1600
+_OPACITY = 0.7
+
+
+@dataclass(frozen=True)
+class Canvas:
+    pixels: np.ndarray
+    downsample: float
+    """Level-0 pixels to one of these."""
+    side: float
+    """A tile's, in level-0 pixels."""
+
+
+class Layer(NamedTuple):
+    title: str
+    legend: str
+    coords: np.ndarray
+    values: np.ndarray
+    """From 0 to 1."""
+    colours: str
+
+
+def blank_canvas(coords: np.ndarray, side: float) -> Canvas:
+    """For a bag whose slide is not at hand."""
+    width, height = np.maximum(coords.max(axis=0) + side, 1)
+    downsample = max(width, height) / LONGEST_SIDE_PX
+    return Canvas(
+        np.full((max(1, round(height / downsample)), max(1, round(width / downsample)), 3), 245, np.uint8),
+        downsample,
+        side,
+    )
+
+
+def percentiles(values: np.ndarray) -> np.ndarray:
+    """Ranks from 0 to 1. A few tiles often hold nearly all the attention, and the rest would look alike."""
+    return (rankdata(values) - 0.5) / len(values)
+
+
+def painted(canvas: Canvas, layer: Layer) -> np.ndarray:
+    """Each edge is rounded on its own, so no error builds up across the slide."""
+    picture = canvas.pixels.copy()
+    starts = np.rint(layer.coords / canvas.downsample).astype(int).clip(min=0)
+    ends = np.maximum(np.rint((layer.coords + canvas.side) / canvas.downsample).astype(int), starts + 1)
+    for (left, top), (right, bottom), colour in zip(
+        starts, ends, 255 * colormaps[layer.colours](layer.values)[:, :3], strict=True
+    ):
+        beneath = canvas.pixels[top:bottom, left:right].mean(axis=2, keepdims=True)  # grey, so the stain shifts no hue
+        picture[top:bottom, left:right] = _OPACITY * colour + (1 - _OPACITY) * beneath
+    return picture
+
+
+def save_panels(canvas: Canvas, layers: Mapping[str, Layer], title: str, folder: Path) -> None:
+    """`panels.png`, and each panel on its own at the canvas's scale."""
+    pictures = {"slide": canvas.pixels} | {name: painted(canvas, layer) for name, layer in layers.items()}
+    for name, picture in pictures.items():
+        with atomic_write(folder / f"{name}.png") as temporary:
+            Image.fromarray(picture).save(temporary, "PNG", compress_level=1)
+    shape = np.clip(canvas.pixels.shape[0] / canvas.pixels.shape[1], 0.3, 1.6)
+    with figure_saved_as(folder / "panels.png", (14, 3.4 * shape + 1.4)) as figure:
+        figure.suptitle(title, fontsize=11)
+        for axes, (name, picture) in zip(figure.subplots(1, len(pictures)), pictures.items(), strict=True):
+            axes.imshow(picture)
+            axes.set_axis_off()
+            axes.set_title(layers[name].title if name in layers else "Slide")
+            if name in layers:
+                scale = ScalarMappable(Normalize(0, 1), layers[name].colours)
+                figure.colorbar(scale, ax=axes, location="bottom", shrink=0.7, pad=0.02, label=layers[name].legend)
+
+
+def save_geojson(path: Path, coords: np.ndarray, side: float, measurements: Mapping[str, np.ndarray]) -> None:
+    """QuPath tile objects, whose values show under Measure > Show measurement maps."""
+    columns = {name: values.tolist() for name, values in measurements.items()}
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [[[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]],
+            },
+            "properties": {
+                "objectType": "tile",
+                "measurements": {name: values[place] for name, values in columns.items()},
+            },
+        }
+        for place, (x, y) in enumerate(coords.tolist())
+    ]
+    with atomic_write(path) as temporary:
+        temporary.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding="utf-8")

@@ -1,0 +1,35 @@
+"""Self-contained HTML pages. All text is escaped, and pictures are inside the file."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from histoflow.files import atomic_write
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("histoflow.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    pages.filters |= {"inline": _inline, "p_value": p_value, "interval": interval}
+    with atomic_write(path) as temporary:
+        temporary.write_text(pages.get_template(template).render(content), encoding="utf-8")
+
+
+def p_value(p: float | None) -> str:
+    return "undefined" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def interval(values: dict[str, float | None], name: str) -> str:
+    if values.get(name) is None:
+        return "undefined"
+    return f"{values[name]:.3f} ({values[f'{name}_ci_low']:.3f} to {values[f'{name}_ci_high']:.3f})"
+
+
+def _inline(image: bytes) -> str:
+    return f"data:image/{'png' if image[1:4] == b'PNG' else 'jpeg'};base64,{base64.b64encode(image).decode()}"

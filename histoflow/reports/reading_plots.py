@@ -1,0 +1,95 @@
+"""Reviewers' readings by group, as bar, radar and Sankey plots."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from histoflow.reports.plots import figure_saved_as
+
+Counts = Mapping[str, pd.DataFrame]
+"""By feature: tiles, with a row for each group and a column for each category."""
+_COLUMNS = 3
+_GAP = 0.04
+
+
+def save_reading_plots(counts: Counts, captions: Mapping[str, str], folder: Path) -> None:
+    rows, columns = -(-len(counts) // _COLUMNS), min(_COLUMNS, len(counts))
+    for name, draw in (("bar", _draw_bars), ("sankey", _draw_sankey)):
+        with figure_saved_as(folder / f"{name}.png", (4.4 * columns, 3.4 * rows)) as figure:
+            for place, (feature, table) in enumerate(counts.items(), 1):
+                axes = figure.add_subplot(rows, columns, place)
+                draw(axes, table)
+                axes.set_title(f"{feature.replace('_', ' ')}\n{captions[feature]}")
+    with figure_saved_as(folder / "radar.png", (8.5, 7)) as figure:
+        _draw_radar(figure.add_subplot(projection="polar"), counts)
+
+
+def _shares(table: pd.DataFrame) -> pd.DataFrame:
+    return table.div(table.sum(axis=1).clip(lower=1), axis=0)
+
+
+def _colour(place: int) -> tuple[float, ...]:
+    return colormaps["tab10"](place % 10)
+
+
+def _draw_bars(axes: Axes, table: pd.DataFrame) -> None:
+    width, spots = 0.8 / len(table), np.arange(table.shape[1])
+    bars = [
+        axes.bar(spots + place * width, 100 * row, width, color=_colour(place))
+        for place, row in enumerate(_shares(table).to_numpy())
+    ]
+    axes.set_xticks(spots + 0.4 - width / 2, list(table.columns), rotation=20, ha="right")
+    axes.set(ylabel="% of the group's tiles")
+    axes.margins(y=0.3)
+    axes.legend(
+        bars,
+        [f"{group} (n = {total})" for group, total in table.sum(axis=1).items()],
+        frameon=False,
+        ncols=2,
+        fontsize=8,
+    )
+
+
+def _draw_radar(axes: Axes, counts: Counts) -> None:
+    shares = pd.concat({feature: _shares(table) for feature, table in counts.items()}, axis=1)
+    angles = np.linspace(0, 2 * np.pi, shares.shape[1], endpoint=False)
+    lines = []
+    for place, row in enumerate(100 * shares.to_numpy()):
+        lines += axes.plot(np.append(angles, 0), np.append(row, row[0]), marker=".", color=_colour(place))
+        axes.fill(angles, row, color=_colour(place), alpha=0.15)
+    axes.set_xticks(
+        angles, [f"{feature.replace('_', ' ')}:\n{category}" for feature, category in shares.columns], fontsize=7
+    )
+    axes.tick_params(axis="x", pad=18)
+    axes.set_ylim(bottom=0)
+    axes.set_title("% of each group's tiles")
+    axes.legend(lines, list(shares.index), loc="upper left", bbox_to_anchor=(1.1, 1.1), frameon=False)
+
+
+def _draw_sankey(axes: Axes, table: pd.DataFrame) -> None:
+    """Bands from each group on the left to each category on the right, as thick as their tiles are many."""
+    flows = table.to_numpy() / table.to_numpy().sum()
+    left, right = (np.cumsum(sizes + _GAP) - sizes - _GAP for sizes in (flows.sum(axis=1), flows.sum(axis=0)))
+    for edge, align, tops, totals in ((0, "right", left, table.sum(axis=1)), (1, "left", right, table.sum(axis=0))):
+        for top, (label, total) in zip(tops, totals.items(), strict=True):
+            size = total / totals.sum()
+            axes.bar(edge, size, 0.03, top, color="#333a48", zorder=2)
+            axes.text(
+                edge + (0.03 if edge else -0.03),
+                top + size / 2,
+                f"{label} ({total})",
+                ha=align,
+                va="center",
+                fontsize=8,
+            )
+    x = np.linspace(0, 1, 50)
+    for (group, category), flow in np.ndenumerate(flows):
+        top = left[group] + (right[category] - left[group]) * (3 * x**2 - 2 * x**3)
+        axes.fill_between(x, top, top + flow, color=_colour(group), alpha=0.45, linewidth=0)
+        left[group], right[category] = left[group] + flow, right[category] + flow
+    axes.invert_yaxis()
+    axes.set_axis_off()

@@ -1,0 +1,59 @@
+"""Many models side by side: their AUROC intervals, and their curves."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histoflow.inference.predictions import Predictions
+from histoflow.reports.plots import Curves, draw_precision_recall, draw_roc, figure_saved_as
+
+Rows = Mapping[str, Mapping[str, Any]]
+"""Metrics by model."""
+
+
+def save_forest(cohorts: Mapping[str, Rows], path: Path) -> None:
+    models = list(next(iter(cohorts.values())))
+    lowest = min(
+        (row["auroc_ci_low"] for rows in cohorts.values() for row in rows.values() if row["auroc"] is not None),
+        default=0,
+    )
+    with figure_saved_as(path, (2.6 + 3 * len(cohorts), 1.1 + 0.24 * len(models))) as figure:
+        for axes, (cohort, rows) in zip(
+            figure.subplots(1, len(cohorts), sharey=True, squeeze=False)[0], cohorts.items(), strict=True
+        ):
+            axes.axvline(0.5, color="grey", linestyle=":")
+            for place, row in enumerate(rows.values()):
+                if row["auroc"] is not None:
+                    colour = "#3d5a99" if row["auroc_ci_low"] > 0.5 else "#c2410c"
+                    axes.plot([row["auroc_ci_low"], row["auroc_ci_high"]], [place, place], color=colour)
+                    axes.plot(row["auroc"], place, "o", color=colour, markersize=4)
+            axes.set_yticks(range(len(models)), models)
+            axes.set(
+                title=cohort,
+                xlabel="AUROC (dotted: chance)",
+                xlim=(min(0.4, lowest - 0.03), 1.02),
+                ylim=(len(models) - 0.5, -0.5),
+            )
+
+
+def save_curve_panels(panels: Sequence[Mapping[str, Predictions]], scores: Rows, path: Path) -> None:
+    """ROC above and precision-recall below, with a column for each group of models."""
+    columns = max(1, len(panels))
+    with figure_saved_as(path, (4.4 * columns, 8.6)) as figure:
+        for (upper, lower), models in zip(figure.subplots(2, columns, squeeze=False).T, panels, strict=False):
+            draw_roc(upper, _curves(models, scores, "auroc"))
+            draw_precision_recall(lower, _curves(models, scores, "auprc"))
+
+
+def _curves(models: Mapping[str, Predictions], scores: Rows, metric: str) -> Curves:
+    """With more than two classes, every class against the rest is pooled into one curve."""
+    curves = {}
+    for name, each in models.items():
+        if scores[name][metric] is not None:
+            binary = len(each.classes) == 2
+            positive = each.truth[:, None] == np.arange(len(each.classes))
+            label = f"{name}: {scores[name][metric]:.3f}" if binary else f"{name} (classes pooled)"
+            curves[label] = positive[:, int(binary) :].ravel(), each.probabilities[:, int(binary) :].ravel()
+    return curves

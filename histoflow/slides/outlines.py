@@ -1,0 +1,124 @@
+"""Outlines drawn in QuPath (GeoJSON), ASAP or ImageScope (XML), in level-0 pixels."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import shapely
+from defusedxml import ElementTree
+from shapely import affinity
+from shapely.errors import ShapelyError
+from shapely.geometry.base import BaseGeometry
+
+from histoflow.errors import HistoflowError, one_line
+
+OUTLINE_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
+UNNAMED = "outlined"
+MOST_BYTES = 200 * 2**20
+_IMAGESCOPE_ELLIPSE = "2"
+_IMAGESCOPE_AREAS = ("0", "1", _IMAGESCOPE_ELLIPSE)
+
+
+class _Shape(NamedTuple):
+    label: str
+    area: BaseGeometry
+
+
+def read_outlines(path: Path) -> dict[str, BaseGeometry]:
+    """The area of each class, less its holes. Points, lines and rulers have no area and are passed over."""
+    if path.stat().st_size > MOST_BYTES:
+        raise HistoflowError(f"{path}: larger than the limit of {MOST_BYTES // 2**20} MB for outlines")
+    areas: dict[str, list[BaseGeometry]] = defaultdict(list)
+    try:
+        is_xml = path.suffix.lower() == ".xml"
+        for label, area in (
+            _xml(ElementTree.parse(path).getroot()) if is_xml else _geojson(json.loads(path.read_bytes()))
+        ):
+            areas[label.strip() or UNNAMED] += _polygons(area)
+    except (SyntaxError, ValueError, KeyError, TypeError, AttributeError, RecursionError, ShapelyError) as error:
+        raise HistoflowError(f"{path}: not QuPath, ASAP or ImageScope outlines: {one_line(error)}") from error
+    return {label: shapely.union_all(parts) for label, parts in areas.items() if parts}
+
+
+def covered_shares(area: BaseGeometry, coords: np.ndarray, side: int) -> np.ndarray:
+    """How much of each tile lies in the area."""
+    tiles = shapely.box(coords[:, 0], coords[:, 1], coords[:, 0] + side, coords[:, 1] + side)
+    shapely.prepare(area)
+    shares = shapely.contains(area, tiles).astype(float)
+    on_edge = shapely.intersects(area, tiles) & (shares == 0)
+    shares[on_edge] = shapely.area(shapely.intersection(area, tiles[on_edge])) / side**2
+    return shares
+
+
+def _polygons(area: BaseGeometry) -> list[BaseGeometry]:
+    """Hand-drawn outlines often cross themselves."""
+    valid = shapely.make_valid(area, method="structure", keep_collapsed=False)
+    return [part for part in shapely.get_parts(valid) if part.area > 0]
+
+
+def _geojson(content: Any) -> Iterator[_Shape]:
+    features = content if isinstance(content, list) else content.get("features", [content])
+    for feature in features:
+        properties = feature.get("properties") or {}
+        if properties.get("objectType", "annotation") != "annotation":  # cells and other detections
+            continue
+        kind = properties.get("classification") or {}
+        label = kind if isinstance(kind, str) else kind.get("name") or ": ".join(kind.get("names", ()))
+        yield _Shape(
+            str(label or properties.get("name") or ""), shapely.geometry.shape(feature.get("geometry", feature))
+        )
+
+
+def _xml(root: Element) -> Iterator[_Shape]:
+    if root.tag == "ASAP_Annotations":
+        return _asap(root)
+    if root.tag == "Annotations":
+        return _imagescope(root)
+    raise ValueError(f"its root element is <{root.tag}>")
+
+
+def _asap(root: Element) -> Iterator[_Shape]:
+    for shape in root.iter("Annotation"):
+        points = _points(sorted(shape.iter("Coordinate"), key=lambda point: int(point.get("Order", 0))))
+        if shape.get("Type") in ("Polygon", "Spline", "Rectangle") and len(points) > 2:
+            group = shape.get("PartOfGroup", "None")
+            yield _Shape("" if group == "None" else group, shapely.Polygon(points))
+
+
+def _imagescope(root: Element) -> Iterator[_Shape]:
+    for layer in root.iter("Annotation"):
+        attributes = (each.get("Value") or each.get("Name", "") for each in layer.iterfind("Attributes/Attribute"))
+        name = layer.get("Name") or next((text for text in attributes if text != "Description"), "")
+        drawn: dict[bool, list[_Shape]] = {False: [], True: []}
+        for region in layer.iter("Region"):
+            if area := _imagescope_area(region):
+                label = name or region.get("Text") or f"layer {layer.get('Id')}"
+                drawn[region.get("NegativeROA") == "1"].append(_Shape(label, shapely.union_all(_polygons(area))))
+        for label, area in drawn[False]:
+            # A negative region cuts the regions around it, and not an island drawn inside it.
+            holes = [hole for _, hole in drawn[True] if not hole.contains(area)]
+            yield _Shape(label, area.difference(shapely.union_all(holes)))
+
+
+def _imagescope_area(region: Element) -> BaseGeometry | None:
+    kind, points = region.get("Type", "0"), _points(list(region.iter("Vertex")))
+    if not kind.isdigit():
+        raise ValueError(f"region type '{kind}' is not ImageScope's")
+    if kind not in _IMAGESCOPE_AREAS or len(points) < 2:
+        return None
+    (left, top), (right, bottom) = np.min(points, axis=0), np.max(points, axis=0)
+    if kind == _IMAGESCOPE_ELLIPSE:
+        circle = shapely.Point((left + right) / 2, (top + bottom) / 2).buffer(0.5)
+        return affinity.scale(circle, right - left, bottom - top)
+    return (
+        shapely.Polygon(points) if len(points) > 2 else shapely.box(left, top, right, bottom) if kind == "1" else None
+    )
+
+
+def _points(elements: list[Element]) -> list[list[float]]:
+    """ASAP writes decimal commas on some systems."""
+    return [[float(point.attrib[axis].replace(",", ".")) for axis in "XY"] for point in elements]

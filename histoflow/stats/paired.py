@@ -1,0 +1,78 @@
+"""Comparing two models' AUROC on the same patients."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import norm, rankdata
+
+from histoflow.stats.bootstrap import Estimate, estimate
+
+
+class DeLong(NamedTuple):
+    """All None where AUROC is undefined, or a class has one patient."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    z: float | None
+    p: float | None
+
+
+def delong(truth: np.ndarray, first: np.ndarray, second: np.ndarray | None = None) -> DeLong:
+    """For the AUROC of `first` (patients, classes) against 0.5, or for its difference from that of `second`.
+
+    DeLong et al. (1988). With more than two classes the same placement values give the variance of the macro AUROC.
+    """
+    present, sizes = np.unique(truth, return_counts=True)
+    if len(present) < 2 or sizes.min() < 2:
+        return DeLong(None, None, None, None, None)
+    value, influence = _placements(truth, first, present)
+    if second is not None:
+        other_value, other_influence = _placements(truth, second, present)
+        value, influence = value - other_value, influence - other_influence
+    error = float(
+        np.sqrt(sum(size * influence[truth == k].var(ddof=1) for k, size in zip(present, sizes, strict=True)))
+    )
+    excess = value - (0.5 if second is None else 0)
+    z = excess / error if error > 1e-12 else None
+    p = float(2 * norm.sf(abs(z))) if z is not None else 1.0 if abs(excess) < 1e-12 else None
+    margin = float(norm.ppf(0.975)) * error
+    return DeLong(value, max(value - margin, 0 if second is None else -1), min(value + margin, 1), z, p)
+
+
+def paired_bootstrap(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, float | None]:
+    """From one metric of two models, resampled with the same draws: their difference, and its two-sided p."""
+    difference = np.round(first - second, 12)
+    draws = difference[1:][~np.isnan(difference[1:])]
+    if np.isnan(difference[0]) or not len(draws):
+        return estimate(difference), None
+    # Counting the observed sample keeps p above zero, which a finite number of draws cannot show.
+    tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
+    return estimate(difference), min(1.0, float(2 * tail))
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Adjusted for the number of tests that are defined."""
+    order = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    adjusted: list[float | None] = [None] * len(p_values)
+    running = 0.0
+    for rank, (p, place) in enumerate(order):
+        adjusted[place] = running = min(1.0, max(running, (len(order) - rank) * p))
+    return adjusted
+
+
+def _placements(truth: np.ndarray, probabilities: np.ndarray, present: np.ndarray) -> tuple[float, np.ndarray]:
+    """The AUROC, and how far each patient moves it."""
+    areas, influences = [], []
+    for number in [1] if probabilities.shape[1] == 2 else present:
+        positive, scores = truth == number, probabilities[:, number]
+        ranks, positives, negatives = rankdata(scores), positive.sum(), (~positive).sum()
+        beaten = (ranks[positive] - rankdata(scores[positive])) / negatives
+        beaten_by = 1 - (ranks[~positive] - rankdata(scores[~positive])) / positives
+        influence = np.empty(len(truth))
+        influence[positive] = (beaten - beaten.mean()) / positives
+        influence[~positive] = (beaten_by - beaten.mean()) / negatives
+        areas.append(beaten.mean())
+        influences.append(influence)
+    return float(np.mean(areas)), np.mean(influences, axis=0)

@@ -1,0 +1,177 @@
+"""Learning tiles' labels: a linear head on frozen features, or the whole backbone."""
+
+import copy
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from histoflow.features.backbones import Backbone
+from histoflow.features.loose import LooseTiles
+from histoflow.features.pipeline import Extractor
+from histoflow.files import atomic_write
+from histoflow.nets.base import Criterion, Packed
+from histoflow.nets.classifier import Classifier
+from histoflow.training.augment import augmented
+from histoflow.training.bag_task import safe_scale
+from histoflow.training.task import batch_count, class_weights, validation_scores
+from histoflow.training.variants import Variant
+
+HEAD = "tile_vote", {"count_votes": False}
+"""The architecture and settings under which a tile model's head is stored."""
+_VALIDATION_BATCH = 16
+
+
+@dataclass(frozen=True)
+class TileData:
+    digest: str
+    classes: int
+    train: LooseTiles
+    train_labels: np.ndarray
+    val: LooseTiles
+    val_labels: np.ndarray
+
+    def head(self, width: int) -> Classifier:
+        return Classifier(HEAD[0], width, self.classes, HEAD[1])
+
+    def loss(self, head: Classifier, features: Tensor, batch: np.ndarray, weights: list[float]) -> Tensor:
+        return head.loss(_singly(features), Criterion(self.train_labels[batch].tolist(), weights, len(batch)))
+
+    def weights(self) -> list[float]:
+        return class_weights(self.train_labels, self.classes).tolist()
+
+    def scores(self, head: Classifier, features: Tensor) -> dict[str, float]:
+        return validation_scores(self.val_labels, head.tile_probabilities(_singly(features)).numpy())
+
+
+@dataclass
+class FrozenTask:
+    """Features of the tiles, and of a few augmented copies, are computed once and kept in `cache`."""
+
+    data: TileData
+    backbone: Backbone
+    extractor: Extractor
+    cache: Path
+    _open: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        return self.data.digest
+
+    def build(self, variant: Variant) -> Classifier:
+        features = self._features("train", 0)
+        head = self.data.head(features.shape[1])
+        if variant.training.standardise:
+            deviation, head.mean[:] = torch.std_mean(torch.from_numpy(features[:: -(-len(features) // 50_000)]), dim=0)
+            head.scale[:] = safe_scale(deviation)
+        return head
+
+    def batches(self, variant: Variant) -> int:
+        return batch_count(len(self.data.train), variant.training.batch_size)
+
+    def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
+        copies = [self._features("train", copy) for copy in range(1 + variant.network["augmented_copies"])]
+        weights = self.data.weights()
+
+        def losses(batch: np.ndarray) -> Iterator[Tensor]:
+            rows = [
+                copies[copy][place]
+                for place, copy in zip(batch, rng.integers(len(copies), size=len(batch)), strict=True)
+            ]
+            yield self.data.loss(cast(Classifier, model), torch.from_numpy(np.stack(rows)), batch, weights)
+
+        return map(losses, np.array_split(rng.permutation(len(self.data.train)), self.batches(variant)))
+
+    def validate(self, model: nn.Module) -> dict[str, float]:
+        return self.data.scores(cast(Classifier, model), torch.from_numpy(self._features("val", 0)))
+
+    def fitted(self, model: nn.Module) -> tuple[Backbone, Classifier]:
+        return self.backbone, cast(Classifier, model)
+
+    def _features(self, part: str, copy: int) -> np.ndarray:
+        file = self.cache / f"{self.digest}-{part}-{copy}.npy"
+        if file.name not in self._open:
+            if not file.exists():
+                tiles = self.data.train if part == "train" else self.data.val
+                features = tiles.features(
+                    self.extractor,
+                    lambda pixels, place: augmented(pixels, np.random.default_rng([copy, place])) if copy else pixels,
+                )
+                with atomic_write(file) as temporary, temporary.open("wb") as stream:
+                    np.save(stream, features)
+            self._open[file.name] = np.load(file, mmap_mode="c")
+        return self._open[file.name]
+
+
+class _TileNet(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone, data: TileData) -> None:
+        super().__init__()
+        self.backbone = replace(backbone, body=copy.deepcopy(backbone.body))
+        self.network = self.backbone.network.to(memory_format=torch.channels_last)
+        self.register_buffer("mean", 255 * torch.tensor(backbone.blueprint.mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(backbone.blueprint.std).view(3, 1, 1))
+        self.head = data.head(self(data.train.pixels(0)).shape[1])
+        self.requires_grad_(True)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """uint8 tiles to their features."""
+        pixels = pixels.to(self.mean.device, memory_format=torch.channels_last)
+        return self.network((pixels - self.mean) / self.std).float()
+
+
+@dataclass(frozen=True)
+class FinetunedTask:
+    data: TileData
+    backbone: Backbone
+
+    @property
+    def digest(self) -> str:
+        return self.data.digest
+
+    def build(self, variant: Variant) -> nn.Module:
+        return _TileNet(self.backbone, self.data)
+
+    def batches(self, variant: Variant) -> int:
+        # Batch norm needs several tiles a step, however few there are.
+        return min(batch_count(len(self.data.train), variant.training.batch_size), max(1, len(self.data.train) // 8))
+
+    def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
+        seeds, weights = rng.integers(2**62, size=len(self.data.train)), self.data.weights()
+        batches = np.array_split(rng.permutation(len(seeds)), self.batches(variant))
+
+        def load(place: int) -> Tensor:
+            return augmented(self.data.train.pixels(place), np.random.default_rng(seeds[place]))
+
+        def losses(batch: np.ndarray, pixels: Tensor) -> Iterator[Tensor]:
+            yield self.data.loss(cast(_TileNet, model).head, model(pixels), batch, weights)
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            loading = pool.map(load, batches[0])
+            for batch, following in zip(batches, [*batches[1:], np.empty(0, int)], strict=True):
+                pixels, loading = torch.cat(list(loading)), pool.map(load, following)  # one batch ahead
+                yield losses(batch, pixels)
+
+    @torch.inference_mode()
+    def validate(self, model: nn.Module) -> dict[str, float]:
+        batches = torch.arange(len(self.data.val)).split(_VALIDATION_BATCH)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            features = [
+                model(torch.cat(list(pool.map(self.data.val.pixels, batch.tolist())))).cpu() for batch in batches
+            ]
+        return self.data.scores(cast(_TileNet, model).head, torch.cat(features))
+
+    def fitted(self, model: nn.Module) -> tuple[Backbone, Classifier]:
+        net = cast(_TileNet, model)
+        return replace(net.backbone, body=net.backbone.body.cpu().requires_grad_(False)), net.head
+
+
+def _singly(features: Tensor) -> Packed:
+    return Packed(features, None, [1] * len(features))

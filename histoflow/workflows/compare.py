@@ -1,0 +1,44 @@
+"""`compare`: paired tests between prediction files."""
+
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated
+
+from histoflow.errors import HistoflowError
+from histoflow.workflows import options
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
+
+
+@command
+def compare(
+    files: Annotated[Paths, "two or more prediction files for the same patients"],
+    *,
+    target: options.Target,
+    out: Annotated[PathLike | None, "also write the table to this CSV file"] = None,
+    against_first: Annotated[bool, "compare the first file with each other one, and not every pair"] = False,
+    shared_only: Annotated[bool, "leave out patients who are not in every file"] = False,
+) -> Result:
+    """Test whether models' AUROC differs, by DeLong's test and the paired bootstrap.
+
+    With more than one pair, read the p-values with Holm's correction.
+    """
+    paths = as_paths(files)
+    if len(paths) < 2:
+        raise HistoflowError("name at least two prediction files")
+    if out and (Path(out).suffix.lower() != ".csv" or Path(out).resolve() in map(Path.resolve, paths)):
+        raise HistoflowError(f"--out {out}: name a .csv file that is not one of those compared")
+
+    from histoflow.inference.comparison import compare_pairs
+    from histoflow.reports.files import write_csv
+    from histoflow.reports.prediction_files import aligned, read_predictions
+
+    names = [f"{path} ({place + 1})" if paths.count(path) > 1 else str(path) for place, path in enumerate(paths)]
+    models = aligned(
+        {name: read_predictions(path, target) for name, path in zip(names, paths, strict=True)}, shared_only=shared_only
+    )
+    rows = compare_pairs(
+        models, [(names[0], name) for name in names[1:]] if against_first else list(combinations(names, 2))
+    )
+    if out:
+        write_csv(Path(out), rows)
+    return {"target": target, "pairs": rows, "out": str(Path(out).absolute()) if out else None}

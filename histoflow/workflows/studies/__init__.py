@@ -1,0 +1,1 @@
+"""A study: its plan, its cohorts, the jobs that it runs and its report."""

@@ -1,0 +1,133 @@
+"""The report's sentences, each made from the study's real settings and results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from histoflow.features.bags import read_header
+from histoflow.features.folder import bag_files
+from histoflow.features.recipe import describe
+from histoflow.reports.pages import interval
+from histoflow.slides.tiling import LEAST_TISSUE_SHARE
+from histoflow.stats.bootstrap import DRAWS
+from histoflow.training.variants import Range, Variant
+from histoflow.version import __version__
+from histoflow.workflows.options import Result
+from histoflow.workflows.studies.cases import StudyCases
+from histoflow.workflows.studies.plan import Plan
+
+_FEW_PATIENTS = 50
+_WEAK_AUROC = 0.7
+
+
+def findings(cohorts: Sequence[Result], reference: str) -> list[str]:
+    return [" ".join(_cohort_findings(cohort, reference)) for cohort in cohorts]
+
+
+def methods(
+    plan: Plan, cases: StudyCases, detector: Result | None, folders: Mapping[str, Path], reference: str
+) -> list[str]:
+    """Paragraphs."""
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "timm", "optuna", "mlflow"))
+    statistics = (
+        f"AUROC and AUPRC{' (macro means over classes)' * (len(cases.classes) > 2)} have 95% percentile intervals from "
+        f"{DRAWS:,} bootstrap draws of patients. {reference} was compared with each other model on the same patients "
+        "by DeLong's test and the paired bootstrap, with Holm's correction within each cohort; ablations are a family "
+        "of their own. Intervals reflect the sampling of test patients, not the variation between training runs. "
+        f"Software: histoflow {__version__}, {versions}."
+    )
+    parts = _features(plan, detector, folders), _design(plan, cases), _training(plan)
+    return [*(" ".join(sentences) for sentences in parts), statistics]
+
+
+def _cohort_findings(cohort: Result, reference: str) -> Iterator[str]:
+    rows = [row for row in cohort["board"] if row["auroc"] is not None]
+    yield f"{cohort['name']}, {cohort['patients']} patients:"
+    if not rows:
+        yield "they are all of one class, so AUROC is undefined."
+        return
+    yield from (f"{reference} has an AUROC of {interval(row, 'auroc')}." for row in rows if row["model"] == reference)
+    above = sum(row["auroc_ci_low"] > 0.5 for row in rows)
+    if not above:
+        yield "No model is shown to be better than chance: no interval lies above 0.5."
+    elif above < len(rows):
+        yield f"{len(rows) - above} of {len(rows)} models are not shown to be better than chance."
+    if (best := max(row["auroc"] for row in rows)) < _WEAK_AUROC:
+        yield f"The signal is weak: the highest AUROC is {best:.3f}."
+    if tests := cohort["paired_tests"]:
+        differing = [
+            row
+            for row in tests
+            if all(p is not None and p < 0.05 for p in (row["p_delong_holm"], row["p_bootstrap_holm"]))
+        ]
+        worse, better = ([row["second"] for row in differing if sign * row["difference"] > 0] for sign in (1, -1))
+        yield from [f"After Holm's correction, both tests put it above {', '.join(worse)}."] * bool(worse)
+        yield from [f"After Holm's correction, both tests put it below {', '.join(better)}."] * bool(better)
+        yield from [f"No other model is shown to differ from {reference}."] * (not differing)
+    if cohort["patients"] < _FEW_PATIENTS:
+        yield "With so few patients, bootstrap intervals are too narrow, most of all near an AUROC of 1."
+
+
+def _features(plan: Plan, detector: Result | None, folders: Mapping[str, Path]) -> Iterator[str]:
+    recipes = {name: read_header(next(iter(bag_files(folder).values())))[0] for name, folder in folders.items()}
+    if plan.features:
+        sources = "; ".join(f"{name}, from {describe(recipe)}" for name, recipe in recipes.items())
+        yield f"Existing tile features were used: {sources}."
+        return
+    settings = plan.extraction
+    yield f"Slides were cut into {settings.tile_px} px tiles at {settings.mpp:g} microns per pixel, without overlap."
+    if settings.tissue == "mask":
+        yield f"Tiles were kept if a colour mask found tissue in at least {LEAST_TISSUE_SHARE:.0%} of them."
+    else:
+        yield "Tiles with a mean RGB above 230 and a standard deviation below 15 were dropped."
+    if settings.stain == "macenko":
+        yield "Stains were estimated once a slide and normalised by Macenko's method."
+    if used := next((recipe.detector for recipe in recipes.values() if recipe), None):
+        yield f"The detector {used.uri} kept tiles with a probability of {used.kept_class} from {used.threshold:.3g}."
+    if detector and "chosen" in detector:
+        count, tiles = len(detector["candidates"]), ", ".join(f"{n:,} {part}" for part, n in detector["tiles"].items())
+        yield f"It is {detector['chosen']}{f', the best of {count} models on validation tiles' * (count > 1)}."
+        yield f"Its tiles were split by {detector['grouped_by']} ({tiles})."
+        yield "Its threshold maximised Youden's index on the validation tiles."
+    backbones = (f"{name} ({r.input_px} px input, weights {r.weights[:8]})" for name, r in recipes.items() if r)
+    yield f"Features came from {', '.join(backbones)}."
+
+
+def _design(plan: Plan, cases: StudyCases) -> Iterator[str]:
+    development, *external = cases.flows
+    positive = f", with {cases.classes[1]} as the positive class" * (len(cases.classes) == 2)
+    yield f"The target was {plan.target} ({', '.join(cases.classes)}){positive}. A patient's slides formed one bag."
+    if plan.min_tiles > 1:
+        yield f"Development patients with fewer than {plan.min_tiles} tiles were excluded."
+    train, val, test = (len(patients) for patients in development.parts.values())
+    how = "as the table's split column says" if cases.split_given else f"at random within each class (seed {plan.seed})"
+    yield f"Development patients were split {how}: {train} to train, {val} to validate and {test} to test."
+    if external:
+        yield (
+            "External cohorts: "
+            + ", ".join(f"{flow.name} ({len(flow.parts['test'])} patients)" for flow in external)
+            + "."
+        )
+    yield "Test and external labels were used for the final scores alone."
+
+
+def _training(plan: Plan) -> Iterator[str]:
+    yield "Models were trained with class weights, and the epoch with the best validation score was kept."
+    if plan.trials:
+        yield f"Each had an Optuna search of {plan.trials} trials, judged on the validation patients."
+    for arm, entry in {entry.arm: entry for entry in plan.entries().values()}.items():
+        settings = ", ".join(_settings(entry.variant, searched=bool(plan.trials)))
+        yield f"{arm}: {entry.variant.architecture} with {settings}."
+    for name in plan.ensembles:
+        yield f"{name} is the mean probability of {', '.join(plan.members(name))}."
+
+
+def _settings(variant: Variant, *, searched: bool) -> Iterator[str]:
+    for key, value in variant.values().items():
+        span, name = variant.search.get(key) if searched else None, key.replace("_", " ")
+        if span:
+            yield f"{name} searched " + (
+                f"from {span.low:g} to {span.high:g}" if isinstance(span, Range) else f"among {span.choices}"
+            )
+        elif value is not None:
+            yield f"{name} {('off', 'on')[value] if isinstance(value, bool) else value}"

@@ -1,0 +1,118 @@
+"""A study's tables, figures and HTML report."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from histoflow.inference.comparison import compare_pairs
+from histoflow.inference.predictions import Predictions
+from histoflow.reports.files import write_csv
+from histoflow.reports.pages import write_page
+from histoflow.reports.prediction_files import aligned, read_predictions
+from histoflow.reports.study_plots import save_curve_panels, save_forest
+from histoflow.tracking.runs import Run
+from histoflow.workflows.options import Result
+from histoflow.workflows.studies.cases import StudyCases
+from histoflow.workflows.studies.plan import Plan
+from histoflow.workflows.studies.prose import findings, methods
+
+_METRICS = tuple(f"{name}{suffix}" for name in ("auroc", "auprc") for suffix in ("", "_ci_low", "_ci_high"))
+
+
+class Outcome(NamedTuple):
+    uri: str
+    results: dict[str, Result]
+    """By cohort."""
+    by_tile: bool
+
+    def metrics(self, cohort: str) -> Result:
+        return {name: self.results[cohort]["metrics"].get("patch_" * self.by_tile + name) for name in _METRICS}
+
+
+def write_report(
+    plan: Plan,
+    cases: StudyCases,
+    outcomes: Mapping[str, Outcome],
+    detector: Result | None,
+    failures: Mapping[str, str],
+    folders: Mapping[str, Path],
+    run: Run,
+    out: Path,
+) -> Result:
+    # Named in the plan or by position, and never by score: testing the winner against the rest would be biased.
+    reference = plan.reference or next(
+        iter(plan.ensembles or [n for n, o in outcomes.items() if not o.by_tile] or outcomes)
+    )
+    folder, cohorts = run.scratch / "report", []
+    for place, name in enumerate(outcomes[reference].results):
+        cohorts.append(_cohort(plan, name, outcomes, reference, folder / f"figures/curves-{place}.png"))
+    board = [row for cohort in cohorts for row in cohort["board"]]
+    save_forest(
+        {cohort["name"]: {row["model"]: row for row in cohort["board"]} for cohort in cohorts},
+        folder / "figures/auroc.png",
+    )
+    tables = {name: [row for cohort in cohorts for row in cohort[name]] for name in ("paired_tests", "ablations")}
+    tables["exclusions"] = [
+        {"cohort": flow.name, "patient_id": patient, "reason": reason}
+        for flow in cases.flows
+        for reason, patients in flow.excluded.items()
+        for patient in patients
+    ]
+    for name, rows in (tables | {"leaderboard": board}).items():
+        (out / f"{name}.csv").unlink(missing_ok=True)
+        if rows:
+            write_csv(folder / f"{name}.csv", rows)
+    summary = findings(cohorts, reference)
+    write_page(
+        folder / "report.html",
+        "study.html",
+        title=f"Study: {plan.name}",
+        plan=plan,
+        cases=cases,
+        cohorts=cohorts,
+        outcomes=outcomes,
+        reference=reference,
+        detector=detector,
+        failures=failures,
+        findings=summary,
+        methods=methods(plan, cases, detector, folders, reference),
+        forest=(folder / "figures/auroc.png").read_bytes(),
+        run_id=run.id,
+    )
+    run.log_folder(folder)
+    shutil.copytree(folder, out, dirs_exist_ok=True)
+    return {"leaderboard": board, "findings": summary, "run_id": run.id, "report": str(out / "report.html")}
+
+
+def _cohort(plan: Plan, cohort: str, outcomes: Mapping[str, Outcome], reference: str, figure: Path) -> Result:
+    files = {name: Path(o.results[cohort]["out"]) / "predictions.csv" for name, o in outcomes.items()}
+    everything = aligned({name: read_predictions(file, plan.target) for name, file in files.items()})
+    models = {name: each for name, each in everything.items() if not outcomes[name].by_tile}
+    patients = len(everything[reference].patient_ids)
+    board: list[Result] = [
+        {"cohort": cohort, "model": name, "scored_by": "tile" if o.by_tile else "patient", "patients": patients}
+        | o.metrics(cohort)
+        | {"uri": o.uri}
+        for name, o in outcomes.items()
+    ]
+    tests = compare_pairs(everything, [(reference, name) for name in models if name != reference])
+    ablations = compare_pairs(everything, list(plan.ablations.values()))
+    save_curve_panels(_by_panel(plan, models), {row["model"]: row for row in board}, figure)
+    return {
+        "name": cohort,
+        "patients": patients,
+        "board": board,
+        "paired_tests": [{"cohort": cohort} | row for row in tests],
+        "ablations": [
+            {"cohort": cohort, "ablation": name} | row for name, row in zip(plan.ablations, ablations, strict=True)
+        ],
+        "figure": figure.read_bytes(),
+    }
+
+
+def _by_panel(plan: Plan, models: Mapping[str, Predictions]) -> list[dict[str, Predictions]]:
+    """Ensembles first, and no more curves to a panel than can be told apart."""
+    names = sorted(models, key=lambda name: name not in plan.ensembles)
+    size = -(-len(names) // -(-len(names) // 7)) if names else 1
+    return [{name: models[name] for name in names[start : start + size]} for start in range(0, len(names), size)]

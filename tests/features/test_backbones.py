@@ -1,0 +1,110 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import torch
+import yaml
+from helpers import cli
+from huggingface_hub import hf_hub_download
+from safetensors.torch import save_file
+
+import histoflow
+from histoflow.features.backbones import Backbone, catalog_entry, empty_body, pretrained_backbone, read_backbone
+from histoflow.features.bags import read_bag
+from histoflow.features.pipeline import prepared
+from histoflow.features.sources import look_of
+
+# Feature widths and millions of parameters, as the models' publishers give them.
+FOUNDATION_MODELS = {
+    "phikon-v2": (1024, 303),
+    "uni": (1024, 303),
+    "uni2-h": (1536, 681),
+    "virchow2": (2560, 632),
+    "h-optimus-0": (1536, 1135),
+    "h-optimus-1": (1536, 1135),
+    "prov-gigapath": (1536, 1135),
+}
+
+
+def shallow(name, folder):
+    """The catalog's entry cut to one block, with random weights in a local file."""
+    entry = catalog_entry(name)[1].model_dump(mode="json")
+    entry["blueprint"]["arguments"]["depth"] = 1
+    (folder / f"{name}.yaml").write_text(yaml.safe_dump(entry))
+    torch.save(
+        empty_body(catalog_entry(str(folder / f"{name}.yaml"))[1].blueprint).state_dict(), folder / "weights.bin"
+    )
+    return str(folder / f"{name}.yaml"), folder / "weights.bin"
+
+
+@pytest.mark.parametrize("name", FOUNDATION_MODELS)
+def test_each_architecture_has_its_published_size_and_extracts_from_local_weights(name, slides, tmp_path):
+    width, millions = FOUNDATION_MODELS[name]
+    with torch.device("meta"):
+        body = empty_body(catalog_entry(name)[1].blueprint)
+    assert sum(parameter.numel() for parameter in body.parameters()) / 1e6 == pytest.approx(millions, abs=1)
+    entry, weights = shallow(name, tmp_path)
+    histoflow.extract(slides / "s0.svs", out=tmp_path / "f", backbone=entry, weights=str(weights))
+    bag = read_bag(tmp_path / "f/s0.h5")
+    assert bag.features.shape == (4, width)
+    assert isinstance(read_backbone(next(tmp_path.glob("f/recipe/*")), name, bag.recipe.weights), Backbone)
+
+
+def test_virchow2_leaves_its_registers_out_of_the_mean(tmp_path):
+    backbone, pixels = pretrained_backbone(*shallow("virchow2", tmp_path)), torch.randn(1, 3, 224, 224)
+    tokens = backbone.body(pixels)
+    assert tokens.shape == (1, 261, 1280)
+    torch.testing.assert_close(backbone.network(pixels), torch.cat([tokens[:, 0], tokens[:, 5:].mean(dim=1)], dim=1))
+
+
+def test_gigapath_sees_the_central_224_of_256(tmp_path):
+    backbone, tile = (
+        pretrained_backbone(*shallow("prov-gigapath", tmp_path)),
+        torch.randint(255, (1, 3, 256, 256)).byte(),
+    )
+    assert torch.equal(
+        prepared(tile, look_of(backbone, None, "none"), backbone.blueprint.crop, None), tile[..., 16:240, 16:240]
+    )
+
+
+def test_weights_in_the_layout_of_transformers_give_the_features_of_timms_copy(tmp_path):
+    """Phikon-v2's layout, checked on the DINOv2 that is published in both."""
+    entry = {"blueprint": {"architecture": "vit_small_patch14_dinov2", "input_px": 518}}
+    (tmp_path / "converted.yaml").write_text(yaml.safe_dump(entry))
+    weights = tmp_path / "model.safetensors"
+    weights.symlink_to(hf_hub_download("facebook/dinov2-small", "model.safetensors"))
+    converted = pretrained_backbone(str(tmp_path / "converted.yaml"), weights)
+    assert converted.digest == pretrained_backbone("vit_small_patch14_dinov2.lvd142m").digest
+
+
+def test_local_weights_must_fit_and_are_never_unpickled_as_code(tmp_path, refusal):
+    weights = pretrained_backbone("resnet18").body.state_dict()
+    save_file(weights | {"fc.weight": torch.zeros(5, 512)}, tmp_path / "own.safetensors")
+    assert (
+        pretrained_backbone("resnet18", tmp_path / "own.safetensors").digest == pretrained_backbone("resnet18").digest
+    )
+    assert "do not fit" in refusal(pretrained_backbone, "resnet50", tmp_path / "own.safetensors")
+    assert "do not fit" in refusal(pretrained_backbone, "uni", tmp_path / "own.safetensors")
+    assert "absent.bin" in refusal(pretrained_backbone, "uni", tmp_path / "absent.bin")
+    torch.save({"weights": threading.Thread}, tmp_path / "code.bin")
+    assert "not unpickled" in refusal(pretrained_backbone, "resnet18", tmp_path / "code.bin")
+
+
+def test_a_gated_model_says_how_to_get_access(slides, tmp_path, monkeypatch):
+    class Gate(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(401)
+            self.send_header("X-Error-Code", "GatedRepo")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Gate) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
+        done = cli("extract", slides, "--out", tmp_path / "f", "--backbone", "hf-hub:MahmoodLab/UNI")
+        hub.shutdown()
+    assert done.returncode == 1
+    assert (
+        "https://huggingface.co/MahmoodLab/UNI and then run `hf auth login`; or give a copy with --weights uni=FILE"
+        in done.stderr
+    )

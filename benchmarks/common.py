@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
+import numpy as np
+
 DATA = Path(os.environ.get("HISTOFLOW_TEST_DATA", Path(__file__).parents[2] / "shared/data")).absolute()
 HISTOFLOW = (sys.executable, "-m", "histoflow")
 
@@ -40,3 +43,17 @@ def measure(*command: object, cwd: Path | None = None) -> Measured:
 
 def spread(values: Sequence[float]) -> str:
     return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
+
+
+def synthetic_cohort(folder: Path, patients: int, tiles: int, width: int) -> tuple[Path, Path]:
+    """Random bags with a weak signal, and their table."""
+    rng = np.random.default_rng(0)
+    (folder / "bags").mkdir(parents=True)
+    for number in range(patients):
+        features = rng.standard_normal((tiles, width), np.float32)
+        features[:, 0] += number % 2
+        with h5py.File(folder / f"bags/{folder.name}{number}.h5", "w") as file:
+            file.update(features=features, coords=512 * np.stack(np.divmod(np.arange(tiles), 200), axis=1))
+    rows = "".join(f"{folder.name}{number},{number % 2}\n" for number in range(patients))
+    (folder / "table.csv").write_text(f"slide_id,label\n{rows}")
+    return folder / "table.csv", folder / "bags"

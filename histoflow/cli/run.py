@@ -1,6 +1,7 @@
 """Running a command: its result on standard output, or one line of cause and a non-zero exit."""
 
 import inspect
+import io
 import json
 import os
 import signal
@@ -43,7 +44,12 @@ def run_entry_point(name: str) -> None:
 
 
 def _run(name: str, arguments: dict[str, Any], *, as_json: bool) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop closes runs as Ctrl+C does
+    # A scheduler's stop, or a closed terminal without nohup, closes runs and servers as Ctrl+C does.
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a plain terminal
     result, cause, status = None, None, 0
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON

@@ -23,7 +23,7 @@ _POSITIVE = re.compile(r"\+|y|yes|pos|positive|true|present|tumou?r|cancer|malig
 
 def label_key(label: str) -> str:
     """Equal for spellings of one class: 'MSI', 'msi' and 'MSI '; '1' and '1.0'."""
-    key = " ".join(unicodedata.normalize("NFC", label).split()).casefold()
+    key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
     return re.sub(r"[.,]0+$", "", key) if _NUMBER.fullmatch(key) else key
 
 

@@ -14,6 +14,7 @@ from histoflow.errors import HistoflowError, listed, one_line
 MOST_BYTES = 200 * 2**20
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
+_INVISIBLE = str.maketrans("\xa0", " ", "\0\u200b\ufeff")
 _FORMULA_GUARD = re.compile(r"^'(?=[=@+\-])")
 
 Line = tuple[int, list[str]]
@@ -126,4 +127,4 @@ def _shown(value: object, number_format: str | None) -> str:
 
 
 def _clean(cell: str) -> str:
-    return _FORMULA_GUARD.sub("", cell.replace("\u200b", "").replace("\xa0", " ").strip())
+    return _FORMULA_GUARD.sub("", cell.translate(_INVISIBLE).strip())

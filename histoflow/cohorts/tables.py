@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+from unicodedata import normalize
 
 from histoflow.cohorts.labels import is_missing, label_key, tidy_labels
 from histoflow.cohorts.sheets import Sheet, read_sheet
@@ -105,5 +106,5 @@ def _check_identities(table: Table) -> None:
             raise HistoflowError(f"{table.path}: line {number}: slide {slide} has no patient_id")
         if slide and owners.setdefault(slide, patient) != patient:
             raise HistoflowError(f"{table.path}: slide {slide} belongs to both {owners[slide]} and {patient}")
-        if (other := spellings.setdefault(patient.casefold(), patient)) != patient:
+        if (other := spellings.setdefault(normalize("NFKC", patient).casefold(), patient)) != patient:
             raise HistoflowError(f"{table.path}: IDs {other} and {patient} differ only in letter case; make them agree")

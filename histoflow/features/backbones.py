@@ -125,8 +125,9 @@ def read_backbone(path: Path, name: str, digest: str) -> Backbone:
 
 def build(blueprint: Blueprint, weights: Weights, source: object) -> nn.Module:
     # Drawing random weights for a large transformer takes longer than loading the real ones.
-    skip_drawing = re.match(r"vit_(small|base|large|huge|giant)_patch", blueprint.architecture)
-    with torch.device("meta" if skip_drawing else "cpu"):
+    with torch.device("meta" if blueprint.architecture.startswith("vit_") else "cpu"):
+        body = empty_body(blueprint)
+    if any(buffer.is_meta for buffer in body.buffers()):  # computed, and not among the stored weights
         body = empty_body(blueprint)
     load_exactly(body, weights, source)
     return body.eval().requires_grad_(False)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -42,9 +43,10 @@ class Encoder:
             backbone.network.cpu()
         # Some networks drift badly in 16 bits, so each tuning must first reproduce the plain network's features.
         for self._dtype in _precisions(device, full_precision):
-            self._network = _tuned(backbone.network, device, self._dtype)
-            if functional.cosine_similarity(self(probe), reference).min() >= LEAST_PROBE_COSINE:
-                return
+            with suppress(RuntimeError, TypeError, AttributeError):  # a layer, or a torch, that lacks the fast kernel
+                self._network = _tuned(backbone.network, device, self._dtype)
+                if functional.cosine_similarity(self(probe), reference).min() >= LEAST_PROBE_COSINE:
+                    return
         self._network = copy.deepcopy(backbone.network).to(device)
 
     @property

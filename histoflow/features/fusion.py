@@ -7,7 +7,6 @@ import torch
 from timm.layers import BatchNormAct2d, ConvNormAct
 from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
-from torch.fx.proxy import TraceError
 
 FUSED_BATCH_SIZE = 2
 """Weights are laid out for one input shape, so a fused network always takes this many tiles."""
@@ -22,7 +21,7 @@ def fold_batch_norm(network: nn.Module) -> nn.Module:
         if isinstance(block, ConvNormAct) and type(getattr(block, "bn", None)) is BatchNormAct2d:
             block.conv, block.bn = nn.utils.fuse_conv_bn_eval(block.conv, block.bn), block.bn.act
     if had_batch_norm:
-        with suppress(TraceError, TypeError):
+        with suppress(Exception):  # tracing fails in many ways, and leaves the network as it was
             return fuse(network, inplace=True)
     return network
 

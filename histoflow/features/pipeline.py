@@ -162,6 +162,7 @@ class Extractor:
             "precision": self.encoder(recipe).precision,
             "mask_version": MASK_VERSION,
             "slide_mpp": slide.mpp,
+            "mpp_given": slide.mpp_given,
             "tile_side_level0": tiling.side,
             "tissue_tiles": len(tiling.coords),
         }

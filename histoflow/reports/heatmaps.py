@@ -56,14 +56,14 @@ def percentiles(values: np.ndarray) -> np.ndarray:
 
 def painted(canvas: Canvas, layer: Layer) -> np.ndarray:
     """Each edge is rounded on its own, so no error builds up across the slide."""
-    picture = canvas.pixels.copy()
+    grey = np.asarray(Image.fromarray(canvas.pixels).convert("L"))[..., None]  # so that no stain passes for a value
+    picture = grey.repeat(3, axis=2)
     starts = np.rint(layer.coords / canvas.downsample).astype(int).clip(min=0)
     ends = np.maximum(np.rint((layer.coords + canvas.side) / canvas.downsample).astype(int), starts + 1)
     for (left, top), (right, bottom), colour in zip(
         starts, ends, 255 * colormaps[layer.colours](layer.values)[:, :3], strict=True
     ):
-        beneath = canvas.pixels[top:bottom, left:right].mean(axis=2, keepdims=True)  # grey, so the stain shifts no hue
-        picture[top:bottom, left:right] = _OPACITY * colour + (1 - _OPACITY) * beneath
+        picture[top:bottom, left:right] = _OPACITY * colour + (1 - _OPACITY) * grey[top:bottom, left:right]
     return picture
 
 
@@ -76,13 +76,16 @@ def save_panels(canvas: Canvas, layers: Mapping[str, Layer], title: str, folder:
     shape = np.clip(canvas.pixels.shape[0] / canvas.pixels.shape[1], 0.3, 1.6)
     with figure_saved_as(folder / "panels.png", (14, 3.4 * shape + 1.4)) as figure:
         figure.suptitle(title, fontsize=11)
-        for axes, (name, picture) in zip(figure.subplots(1, len(pictures)), pictures.items(), strict=True):
+        columns = figure.subplots(2, len(pictures), height_ratios=(3.4 * shape, 0.15)).T
+        for (axes, below), (name, picture) in zip(columns, pictures.items(), strict=True):
             axes.imshow(picture)
-            axes.set_axis_off()
             axes.set_title(layers[name].title if name in layers else "Slide")
+            axes.set_axis_off()
             if name in layers:
                 scale = ScalarMappable(Normalize(0, 1), layers[name].colours)
-                figure.colorbar(scale, ax=axes, location="bottom", shrink=0.7, pad=0.02, label=layers[name].legend)
+                figure.colorbar(scale, cax=below, orientation="horizontal", label=layers[name].legend)
+            else:
+                below.set_axis_off()
 
 
 def save_geojson(path: Path, coords: np.ndarray, side: float, measurements: Mapping[str, np.ndarray]) -> None:

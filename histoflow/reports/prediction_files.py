@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,9 @@ def read_predictions(path: Path, target: str) -> Predictions:
     return found
 
 
-def aligned(models: Mapping[str, Predictions], *, shared_only: bool = False) -> dict[str, Predictions]:
+def aligned(
+    models: Mapping[str, Predictions], *, positive: str | None = None, shared_only: bool = False
+) -> dict[str, Predictions]:
     """The same cases and classes, in the same order, in each."""
     (first_name, first), ids = next(iter(models.items())), [set(each.details["id"]) for each in models.values()]
     shared = set.intersection(*ids)
@@ -54,6 +57,7 @@ def aligned(models: Mapping[str, Predictions], *, shared_only: bool = False) -> 
             else "none is in every file"
         )
         raise HistoflowError(f"{listed(models)}: a paired test needs the same patients, but {cause}")
+    classes = order_classes(first.classes, positive) if positive else first.classes
     result: dict[str, Predictions] = {}
     for name, each in models.items():
         if sorted(map(label_key, each.classes)) != sorted(map(label_key, first.classes)):
@@ -61,12 +65,10 @@ def aligned(models: Mapping[str, Predictions], *, shared_only: bool = False) -> 
                 f"{first_name} has the classes {listed(first.classes)}, but {name} has {listed(each.classes)}"
             )
         each = each.subset([place for place, case in enumerate(each.details["id"]) if case in shared])
-        columns = class_numbers(first.classes, each.classes, name)
-        result[name] = replace(each, classes=first.classes, probabilities=each.probabilities[:, columns])
-        if len(differing := np.flatnonzero(result[name].truth != result[first_name].truth)):
-            raise HistoflowError(
-                f"{first_name} and {name} give different labels for {listed(each.details['id'][i] for i in differing.tolist())}"
-            )
+        columns = class_numbers(classes, each.classes, name)
+        result[name] = replace(each, classes=classes, probabilities=each.probabilities[:, columns])
+        if differing := list(compress(each.details["id"], result[name].truth != result[first_name].truth)):
+            raise HistoflowError(f"{first_name} and {name} give different labels for {listed(differing)}")
     return {name: replace(each, patient_ids=result[first_name].patient_ids) for name, each in result.items()}
 
 

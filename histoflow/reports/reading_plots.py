@@ -43,8 +43,7 @@ def _draw_bars(axes: Axes, table: pd.DataFrame) -> None:
         for place, row in enumerate(_shares(table).to_numpy())
     ]
     axes.set_xticks(spots + 0.4 - width / 2, list(table.columns), rotation=20, ha="right")
-    axes.set(ylabel="% of the group's tiles")
-    axes.margins(y=0.3)
+    axes.set(ylabel="% of the group's tiles", ylim=(0, 115), yticks=range(0, 101, 25))
     axes.legend(
         bars,
         [f"{group} (n = {total})" for group, total in table.sum(axis=1).items()],

@@ -35,6 +35,7 @@ class Slide:
             raise HistoflowError(
                 f"{path}: {self.width} x {self.height} px is over the limit of {LARGEST_SIDE_PX:,} a side"
             )
+        self.mpp_given = mpp is not None
         self.mpp = self._stated_mpp() if mpp is None else mpp
         if not PLAUSIBLE_MPP[0] <= self.mpp <= PLAUSIBLE_MPP[1]:
             raise self._needs_mpp(f"{self.mpp:g} microns per pixel is not a microscope's scale")

@@ -15,6 +15,7 @@ def compare(
     *,
     target: options.Target,
     out: Annotated[PathLike | None, "also write the table to this CSV file"] = None,
+    positive: Annotated[str | None, "the positive class for AUPRC (default: the first file's last class)"] = None,
     against_first: Annotated[bool, "compare the first file with each other one, and not every pair"] = False,
     shared_only: Annotated[bool, "leave out patients who are not in every file"] = False,
 ) -> Result:
@@ -34,11 +35,19 @@ def compare(
 
     names = [f"{path} ({place + 1})" if paths.count(path) > 1 else str(path) for place, path in enumerate(paths)]
     models = aligned(
-        {name: read_predictions(path, target) for name, path in zip(names, paths, strict=True)}, shared_only=shared_only
+        {name: read_predictions(path, target) for name, path in zip(names, paths, strict=True)},
+        positive=positive,
+        shared_only=shared_only,
     )
     rows = compare_pairs(
         models, [(names[0], name) for name in names[1:]] if against_first else list(combinations(names, 2))
     )
     if out:
         write_csv(Path(out), rows)
-    return {"target": target, "pairs": rows, "out": str(Path(out).absolute()) if out else None}
+    classes = models[names[0]].classes
+    return {
+        "target": target,
+        "positive_class": classes[1] if len(classes) == 2 else None,
+        "pairs": rows,
+        "out": str(Path(out).absolute()) if out else None,
+    }

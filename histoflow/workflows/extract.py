@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Interval
 
+from histoflow.errors import HistoflowError
 from histoflow.workflows import options
 from histoflow.workflows.options import Device, PathLike, Paths, Result, Words, as_paths, as_words, command
 
@@ -39,6 +40,8 @@ def extract(
     from histoflow.cohorts.tables import read_table
     from histoflow.slides.finding import find_slides
 
+    if table and Path(table).resolve() == Path(out, "manifest.csv").resolve():
+        raise HistoflowError(f"--out {out} would overwrite the table {table}; rename one of them")
     found = find_slides(as_paths(slides))
     mpps = read_table(Path(table), found).mpps() if table else {}
 

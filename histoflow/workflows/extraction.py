@@ -64,7 +64,7 @@ def _extract_one(
     path: Path, mpp: float | None, folders: list[FeatureFolder], extractor: Extractor, label: str
 ) -> Result:
     try:
-        outdated = [folder for folder in folders if not folder.is_current(path, mpp)]
+        outdated = [folder for folder in folders if not folder.reuse(path, mpp)]
         identity = identify_slide(path) if outdated else {}
     except OSError as error:
         raise HistoflowError(f"{path}: cannot be read: {one_line(error)}") from error

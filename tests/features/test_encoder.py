@@ -13,6 +13,7 @@ import histoflow
 from histoflow.features.backbones import pretrained_backbone
 from histoflow.features.bags import read_bag
 from histoflow.features.fusion import FUSED_BATCH_SIZE, can_fuse, fold_batch_norm, fuse_convolutions
+from histoflow.hardware import has_fast_bfloat16
 
 
 def least_cosine(first, second):
@@ -37,6 +38,9 @@ def test_features_match_a_plain_openslide_and_timm_pipeline(name, source, argume
         expected = network(torch.stack([prepare(tile) for tile in tiles]))
     assert least_cosine(default.features, expected) >= 0.995
     assert least_cosine(full.features, expected) >= 0.9995
+    assert (default.origin["precision"] != "float32") == (
+        torch.cuda.is_available() or has_fast_bfloat16(torch.device("cpu"))
+    )
 
 
 def test_features_match_those_that_trident_wrote(tmp_path):

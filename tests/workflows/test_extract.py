@@ -40,10 +40,13 @@ def test_only_bags_of_the_same_slide_and_recipe_are_reused(slides, tmp_path):
     assert extracted(backbone="timm/resnet18.a1_in1k") == 0
     shutil.copy(slides / "s2.svs", slides / "s1.svs")
     assert extracted() == 1
-    assert [path.read_bytes() for path in tmp_path.glob("f/replaced/*")] == [first]
+    assert [path.read_bytes() for path in tmp_path.glob("f/replaced/*") if path.suffix != ".jpg"] == [first]
     assert extracted(table=write_rows(tmp_path / "t.csv", [{"slide_id": "s0", "mpp": 0.25}])) == 1
     assert read_bag(tmp_path / "f/s0.h5").origin["tile_side_level0"] == 512
     assert extracted(mpp=0.6) == 3
+    assert extracted() == 0  # the bags of the first recipe come back from where they were set aside
+    assert read_bag(tmp_path / "f/s0.h5").origin["tile_side_level0"] == 256
+    assert len(list(tmp_path.glob("f/thumbnails/*"))) == 3
 
 
 def test_a_table_gives_the_scale_that_a_file_lacks(tmp_path):

@@ -124,3 +124,22 @@ def test_a_copied_model_predicts_but_cannot_vouch_for_unseen_patients(trained, t
     assert "cannot be checked" in refusal(histoflow.evaluate, "model", "../out/split.csv", features="../bags")
     result = histoflow.evaluate("model", "../out/split.csv", features="../bags", different_people=True)
     assert result["metrics"] == trained["metrics"]
+
+
+def test_several_feature_folders_train_one_ensemble(trained, tmp_path):
+    other = make_cohort(tmp_path / "other", seed=1, width=5)[1].rename(tmp_path / "narrow")
+    histoflow.train("table.csv", features=other, out="second", **QUICK)
+    uri = histoflow.train("table.csv", features=["bags", other], out="both", **QUICK)["model_uri"]
+    first, second = chances("out/predictions.csv"), chances("second/predictions.csv")
+    assert chances("both/predictions.csv") == pytest.approx({key: (first[key] + second[key]) / 2 for key in first})
+    histoflow.predict(uri, [other, "bags"], table="out/split.csv", out="p.csv")
+    assert chances("both/predictions.csv").items() <= chances("p.csv").items()
+
+
+def test_bags_without_coordinates_are_explained_as_a_table(client, tmp_path):
+    table, bags = make_cohort(tmp_path, coords=False)
+    uri = histoflow.train(table, features=bags, model="prop", **QUICK)["model_uri"]
+    histoflow.explain(uri, list(bags.glob("p000-*")), table=table, out="x")
+    tiles = read_rows("x/p000-0/tiles.csv") + read_rows("x/p000-1/tiles.csv")
+    assert sum(float(tile["attention"]) for tile in tiles) == pytest.approx(1)
+    assert not list(Path("x").rglob("*.png"))

@@ -120,8 +120,7 @@ def test_explanations_and_the_blinded_review(study, mosaics, refusal):
         x, y = int(tile["x"]), int(tile["y"])
         assert shapely.geometry.shape(shape["geometry"]).bounds == (x, y, x + 512, y + 512)
         assert shape["properties"]["measurements"]["score scc"] == float(tile["score_scc"])
-    slide, attention = (np.asarray(Image.open(f"x/lung-50/{name}.png")) for name in ("slide", "attention"))
-    rows, columns = np.nonzero((slide != attention).any(axis=2))
+    rows, columns = np.nonzero(np.ptp(Image.open("x/lung-50/attention.png"), axis=2))  # the backdrop is grey
     corners, scale = (
         np.array([[int(tile["x"]), int(tile["y"])] for tile in tiles]),
         result["map_downsamples"]["lung-50"],

@@ -1,0 +1,79 @@
+"""The same jobs through each interface, on a usual cohort and on one ten times its size. The bags are synthetic.
+
+python -m benchmarks.interfaces
+"""
+
+import base64
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import histoflow
+from benchmarks.common import HISTOFLOW, measure, synthetic_cohort
+from histoflow.tracking.servers import loopback_session, model_server
+
+PROJECT = Path(__file__).absolute().parents[1]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def time_command(name: str, positional: dict[str, object], *, in_project: bool = False, **options: object) -> None:
+    words = [word for value in positional.values() for word in (value if isinstance(value, list) else [value])]
+    run = measure(*HISTOFLOW, name, *words, *(word for key, value in options.items() for word in (f"--{key}", value)))
+    in_python = seconds(partial(getattr(histoflow, name), *positional.values(), **options))
+    line = f"  {name}: command line {run.seconds:.1f} s ({run.peak_gb:.1f} GB), Python {in_python:.1f} s"
+    if in_project:
+        parameters = (word for key, value in (positional | options).items() for word in ("-P", f"{key}={value}"))
+        command = sys.executable, "-m", "mlflow", "run", PROJECT, "-e", name, "--env-manager", "local", *parameters
+        line += f", MLproject {measure(*command).seconds:.1f} s"
+    print(line, flush=True)
+
+
+def time_cohort(folder: Path, patients: int) -> None:
+    print(f"{patients:,} patients, 200 tiles of 384 features each")
+    table, bags = synthetic_cohort(folder / f"cohort{patients}-", patients, 200, 384)
+    name, out, usual = f"m{patients}", folder / f"out{patients}", patients < 1000
+    time_command(
+        "train",
+        {"table": table},
+        features=bags,
+        target="label",
+        set="max_epochs=5",
+        name=name,
+        out=out,
+        in_project=usual,
+    )
+    time_command("evaluate", {"uri": f"models:/{name}/1", "table": out / "split.csv"}, features=bags)
+    time_command("predict", {"uri": f"models:/{name}/1", "inputs": bags}, out=out / "all.csv", in_project=usual)
+    time_command("compare", {"files": [out / "predictions.csv"] * 2}, target="label")
+
+
+def time_bags(folder: Path, uri: str) -> None:
+    with model_server(uri, {}) as address:
+        for tiles in (2000, 20_000):
+            bag = next(synthetic_cohort(folder / f"bag{tiles}-", 1, tiles, 384)[1].iterdir())
+            request = {"dataframe_records": [{"bag": base64.b64encode(bag.read_bytes()).decode()}]}
+            trips = [
+                seconds(lambda r=request: loopback_session().post(address, json=r).raise_for_status()) for _ in range(5)
+            ]
+            print(f"a bag of {tiles:,} tiles: HTTP {sorted(trips)[2]:.2f} s")
+            time_command("explain", {"uri": uri, "inputs": bag}, out=folder / "maps")
+
+
+if __name__ == "__main__":
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    imports = measure(sys.executable, "-c", "import torch, mlflow").seconds
+    print(f"--help: {measure(*HISTOFLOW, '--help').seconds:.2f} s; importing torch and mlflow: {imports:.1f} s")
+    with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
+        for patients in (300, 3000):
+            time_cohort(Path(temporary), patients)
+        time_bags(Path(temporary), "models:/m300/1")

@@ -1,17 +1,15 @@
 """Cutting labelled tiles from slides with outlines."""
 
-import hashlib
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import shapely
-from PIL import Image
 from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
+from histoflow.cohorts.cutting import cut_tiles
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.tables import read_table
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
@@ -20,7 +18,7 @@ from histoflow.progress import progress_bar
 from histoflow.slides.finding import find_files, find_slides
 from histoflow.slides.outlines import OUTLINE_SUFFIXES, covered_shares, read_outlines
 from histoflow.slides.slide import Slide
-from histoflow.slides.tiling import plan_tiles, read_tile
+from histoflow.slides.tiling import plan_tiles
 
 LEAST_COVER = 0.5
 OUTSIDE = "outside"
@@ -45,25 +43,16 @@ def cut_outlined(
     drawn = _outlines_by_slide(outlines, found, patients)
     classes = {label for areas in drawn.values() for label in areas}
     outside = cutting.outside or (OUTSIDE if len(classes) == 1 else None)
-    tiles = []
+    tiles: list[LabelledTile] = []
     with progress_bar("Cutting tiles") as report:
         for done, (name, areas) in enumerate(drawn.items(), 1):
             with Slide(found[name], mpps.get(name)) as slide:
-                for label, place, image in _cut(slide, areas, cutting, outside):
-                    digest = hashlib.sha256(image).hexdigest()[:16]
-                    (scratch / f"{digest}.jpg").write_bytes(image)
-                    patient = patients[name]
-                    tiles.append(
-                        LabelledTile(
-                            scratch / f"{digest}.jpg",
-                            f"{name}_{place}",
-                            label,
-                            patient,
-                            name,
-                            splits.get(patient),
-                            digest,
-                        )
-                    )
+                _require_on_slide(areas, slide)
+                tiling = plan_tiles(slide, tile_px=cutting.tile_px, mpp=cutting.mpp)
+                labels, patient = tile_labels(areas, tiling.coords, tiling.side, outside), patients[name]
+                tiles += cut_tiles(
+                    slide, tiling, labels, cutting.tile_px, scratch, group=patient, split=splits.get(patient)
+                )
             report(done, len(drawn))
     excluded = {
         "slides with no row": [name for name in found if name not in patients],
@@ -92,22 +81,10 @@ def tile_labels(
     return labels
 
 
-def _cut(
-    slide: Slide, areas: dict[str, BaseGeometry], cutting: Cutting, outside: str | None
-) -> list[tuple[str, str, bytes]]:
+def _require_on_slide(areas: Mapping[str, BaseGeometry], slide: Slide) -> None:
     frame = shapely.box(0, 0, slide.width, slide.height)
     if areas and not any(frame.intersects(area) for area in areas.values()):
         raise HistoflowError(f"{slide.path}: its outlines lie outside the slide, so they were drawn on another")
-    tiling = plan_tiles(slide, tile_px=cutting.tile_px, mpp=cutting.mpp)
-    cut = []
-    for corner, label in zip(tiling.coords, tile_labels(areas, tiling.coords, tiling.side, outside), strict=True):
-        if label:
-            image, pixels = io.BytesIO(), Image.fromarray(read_tile(slide, tiling, corner))
-            pixels.resize((cutting.tile_px,) * 2, Image.Resampling.BILINEAR).save(
-                image, "JPEG", quality=98, subsampling=0
-            )
-            cut.append((label, f"{corner[0]}_{corner[1]}", image.getvalue()))
-    return cut
 
 
 def _outlines_by_slide(

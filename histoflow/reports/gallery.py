@@ -16,7 +16,7 @@ from histoflow.reports.files import write_csv
 from histoflow.reports.pages import write_page
 
 _SHEET = "review/sheet.csv"
-_SIDE_PX = 512
+REVIEW_SIDE_PX = 512
 
 
 class ReviewTile(NamedTuple):
@@ -31,7 +31,7 @@ class ReviewTile(NamedTuple):
 
 def review_tile(pixels: np.ndarray, **key: Any) -> ReviewTile:
     image = io.BytesIO()
-    Image.fromarray(pixels).resize((_SIDE_PX, _SIDE_PX)).save(image, "JPEG", quality=92)
+    Image.fromarray(pixels).resize((REVIEW_SIDE_PX, REVIEW_SIDE_PX)).save(image, "JPEG", quality=92)
     return ReviewTile(image.getvalue(), key)
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from histoflow.files import atomic_write
@@ -11,7 +12,7 @@ _OUTLINE = (0, 130, 60)
 
 
 def save_thumbnail(tiling: Tiling, path: Path) -> None:
-    overview = Image.fromarray(tiling.overview)
+    overview = Image.fromarray(np.asarray(tiling.overview))
     zoom = min(max(max(overview.size), 640), 2048) / max(overview.size)
     picture = overview.resize((max(1, round(overview.width * zoom)), max(1, round(overview.height * zoom))))
     scale = zoom / tiling.overview_downsample

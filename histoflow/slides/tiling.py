@@ -25,8 +25,13 @@ class Tiling:
     side: int
     """A tile's side in level-0 pixels."""
     level: int
-    overview: np.ndarray
-    overview_downsample: float
+    overview: np.ndarray | None = None
+    overview_downsample: float = 1.0
+
+    @classmethod
+    def of(cls, slide: Slide, coords: np.ndarray, side: int, tile_px: int) -> "Tiling":
+        """These tiles, to be read with at least `tile_px` pixels a side where the slide has them."""
+        return cls(coords.astype(np.int64), side, slide.level_for(side / tile_px))
 
 
 def plan_tiles(slide: Slide, *, tile_px: int, mpp: float, tissue: str = "mask") -> Tiling:
@@ -44,7 +49,7 @@ def plan_tiles(slide: Slide, *, tile_px: int, mpp: float, tissue: str = "mask") 
         raise HistoflowError(f"{slide.path}: the background is dark, so this is not a brightfield slide")
     mask = tissue_mask(overview) if tissue == "mask" else np.ones(overview.shape[:2], bool)
     coords = tiles_on_mask(mask, downsample, (slide.width, slide.height), side)
-    tiling = Tiling(coords, side, slide.level_for(side / tile_px), overview, downsample)
+    tiling = replace(Tiling.of(slide, coords, side, tile_px), overview=overview, overview_downsample=downsample)
     if tissue == "brightness" and len(coords) <= MOST_TILES:
         coords = coords[[not _is_blank(read_tile(slide, tiling, corner)) for corner in coords]]
     if not len(coords):

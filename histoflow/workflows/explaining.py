@@ -14,7 +14,7 @@ from histoflow.inference.explanation import Explanation, explain_patient
 from histoflow.inference.model import Model
 from histoflow.inference.predictions import class_numbers
 from histoflow.reports.files import write_csv
-from histoflow.reports.gallery import ReviewTile, review_tile, save_review
+from histoflow.reports.gallery import REVIEW_SIDE_PX, ReviewTile, review_tile, save_review
 from histoflow.reports.heatmaps import (
     LONGEST_SIDE_PX,
     Canvas,
@@ -135,7 +135,7 @@ def _write_maps(view: _SlideView, canvas: Canvas, slide: Slide | None, shown: st
 
 def _review_tiles(view: _SlideView, canvas: Canvas, slide: Slide, **key: object) -> Iterator[ReviewTile]:
     found, coords, side = view.explanation, np.asarray(view.bag.coords).astype(int), round(canvas.side)
-    tiling = Tiling(coords, side, slide.level_for(side / 512), canvas.pixels, canvas.downsample)
+    tiling = Tiling.of(slide, coords, side, REVIEW_SIDE_PX)
     for row in found.review_tiles().tolist():
         if view.rows.start <= row < view.rows.stop:
             x, y = corner = coords[row - view.rows.start]

@@ -72,10 +72,14 @@ class _Outcome(NamedTuple):
     findings: Findings
 
 
+def backbone_of(model: str) -> str:
+    return re.sub(r"-(finetuned|frozen)$", "", model, flags=re.IGNORECASE)
+
+
 def read_candidates(models: Sequence[str], weights: Sequence[str], settings: Sequence[str]) -> list[Candidate]:
     """All weights are loaded first, so that a gated model is refused before hours go into the others."""
     kinds = {name: "finetuned" if name.lower().endswith("-finetuned") else "frozen" for name in models}
-    names = {name: re.sub(r"-(finetuned|frozen)$", "", name, flags=re.IGNORECASE) for name in models}
+    names = {name: backbone_of(name) for name in models}
     variants = {}
     for kind in dict.fromkeys(kinds.values()):
         # A setting that only frozen heads have is no fault beside a fine-tuned model.

@@ -22,9 +22,9 @@ models:
   two-layers:
     model: ctmil
     set: {<<: *paper, layers: 2}
-  patch: {backbones: inception_resnet_v2}
-  avgpool: {backbones: inception_resnet_v2}
-  prop: {backbones: inception_resnet_v2}
+  patch: {backbones: inception_resnet_v2-finetuned}
+  avgpool: {backbones: inception_resnet_v2-finetuned}
+  prop: {backbones: inception_resnet_v2-finetuned}
 
 ensembles:
   ensemble_ctmil: ctmil

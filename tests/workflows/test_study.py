@@ -31,11 +31,12 @@ PLAN = {
     "extraction": {"stain": "macenko", "input_px": 64},
     "detector": {"models": "resnet18"},
     "backbones": ["resnet18", "resnet50"],
+    "finetuning": {"max_epochs": 1},
     "min_tiles": 5,
     "models": {
         "ctmil": {"set": TINY | {"hidden": 32, "layers": 2}},
         "transmil": {"backbones": "resnet18", "set": TINY},
-        "patch": {"backbones": "resnet18", "set": {"max_epochs": 3}},
+        "patch": {"backbones": "resnet18-finetuned", "set": {"max_epochs": 3}},
     },
     "ensembles": {"both": "ctmil"},
     "ablations": {"TransMIL": ["resnet18_ctmil", "resnet18_transmil"]},
@@ -63,7 +64,8 @@ def study(finished, monkeypatch):
 
 def test_every_model_is_registered_under_one_run_and_scored_on_each_cohort(study):
     client = mlflow.MlflowClient("sqlite:///" + str(Path("mlflow.db").absolute()))
-    names = {"detector", "resnet18_ctmil", "resnet50_ctmil", "resnet18_transmil", "resnet18_patch", "both"}
+    names = {"detector", "resnet18_ctmil", "resnet50_ctmil", "resnet18_transmil", "both"}
+    names |= {"resnet18-finetuned", "resnet18-finetuned_patch"}
     assert {model.name for model in client.search_registered_models()} == {f"lung-{name}" for name in names}
     runs = client.search_runs([client.get_run(study["run_id"]).info.experiment_id])
     assert [run.info.run_id for run in runs if "mlflow.parentRunId" not in run.data.tags] == [study["run_id"]]
@@ -74,8 +76,10 @@ def test_every_model_is_registered_under_one_run_and_scored_on_each_cohort(study
     ]
     reasons = {row["patient_id"]: row["reason"] for row in read_rows("lung/exclusions.csv")}
     assert (reasons.pop("blank"), reasons.pop("lost")) == ("no slide gave tiles", "no slide or bag found")
+    sides = {row["patient_id"]: row["split"] for row in read_rows("lung/cohorts/0-development.csv")}
+    assert {row["group"]: row["split"] for row in read_rows("lung/models/resnet18-finetuned/split.csv")} == sides
     assert set(reasons.values()) == {"fewer than 5 tiles"}
-    assert not reasons.keys() & {row["patient_id"] for row in read_rows("lung/cohorts/0-development.csv")}
+    assert not reasons.keys() & sides.keys()
 
 
 def test_the_report_stands_alone_in_a_browser(study):

@@ -13,6 +13,8 @@ from histoflow.errors import HistoflowError, listed
 from histoflow.training.variants import Variant, load_variant
 from histoflow.workflows.options import PathLike, check_model_name
 
+FINETUNED = "-finetuned"
+
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
@@ -58,7 +60,7 @@ class Arm(_Section):
     model: str | None = None
     """By default, the arm's own name."""
     backbones: Texts = []
-    """By default, all of the study's."""
+    """By default, all of the study's. `<backbone>-finetuned` is one that is first fine-tuned on inherited labels."""
     set: dict[str, Any] = {}
 
 
@@ -86,6 +88,7 @@ class Plan(_Section):
     weights: Texts = []
     extraction: Extraction = Extraction()
     detector: Detection | None = None
+    finetuning: dict[str, Any] = {}
     min_tiles: int = Field(1, ge=1)
     trials: int = Field(0, ge=0)
     seed: int = Field(0, ge=0, lt=2**32)
@@ -103,18 +106,23 @@ class Plan(_Section):
 
         return [catalog_entry(name)[0] for name in self.backbones]
 
+    @property
+    def finetuned(self) -> list[str]:
+        named = (backbone for arm in self.models.values() if arm for backbone in arm.backbones)
+        return [name for name in dict.fromkeys(named) if self.slides and name.endswith(FINETUNED)]
+
     def entries(self) -> dict[str, Entry]:
         """Named `<backbone>_<arm>`, or by the arm alone where there is one backbone."""
         entries, inputs = {}, self.inputs
         for name, arm in ((name, arm or Arm()) for name, arm in self.models.items()):
             model, settings = arm.model or name, assignments(arm.set)
-            if unknown := set(arm.backbones) - set(inputs):
+            if unknown := {b.removesuffix(FINETUNED) if self.slides else b for b in arm.backbones} - set(inputs):
                 raise HistoflowError(
                     f"models.{name}: {listed(sorted(unknown))} is not among the backbones, {listed(inputs)}"
                 )
             for backbone in arm.backbones or inputs:
                 entry = Entry(name, backbone, model, settings, load_variant(model, settings))
-                entries[f"{backbone}_{name}" if len(inputs) > 1 else name] = entry
+                entries[f"{backbone}_{name}" if len(inputs) + len(self.finetuned) > 1 else name] = entry
         return entries
 
     def members(self, ensemble: str) -> list[str]:
@@ -187,6 +195,7 @@ def _check_sources(plan: Plan) -> None:
 
 
 def _check_names(plan: Plan) -> None:
+    load_variant("finetuned", assignments(plan.finetuning), "tiles")
     entries = plan.entries()
     known = [*entries, *plan.ensembles]
     if len(set(known)) < len(known):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from statistics import median
 
 from histoflow.features.bags import read_header
 from histoflow.features.folder import bag_files
@@ -10,6 +11,7 @@ from histoflow.features.recipe import describe
 from histoflow.reports.pages import interval
 from histoflow.slides.tiling import LEAST_TISSUE_SHARE
 from histoflow.stats.bootstrap import DRAWS
+from histoflow.training.task import batch_count
 from histoflow.training.variants import Range, Variant
 from histoflow.version import __version__
 from histoflow.workflows.options import Result
@@ -52,8 +54,9 @@ def _cohort_findings(cohort: Result, reference: str) -> Iterator[str]:
         yield "No model is shown to be better than chance: no interval lies above 0.5."
     elif above < len(rows):
         yield f"{len(rows) - above} of {len(rows)} models are not shown to be better than chance."
-    if (best := max(row["auroc"] for row in rows)) < _WEAK_AUROC:
-        yield f"The signal is weak: the highest AUROC is {best:.3f}."
+    values = [row["auroc"] for row in rows]
+    if median(values) < _WEAK_AUROC:  # not the highest, which is partly luck
+        yield f"The signal is weak: the median AUROC is {median(values):.3f}, and the highest {max(values):.3f}."
     if tests := cohort["paired_tests"]:
         differing = [
             row
@@ -111,13 +114,28 @@ def _design(plan: Plan, cases: StudyCases) -> Iterator[str]:
     yield "Test and external labels were used for the final scores alone."
 
 
+def settings_by_arm(plan: Plan, cases: StudyCases) -> dict[str, str]:
+    """With the batch size that this many patients led to."""
+    patients, rows = len(cases.flows[0].parts["train"]), {}
+    for entry in plan.entries().values():
+        size = -(-patients // batch_count(patients, entry.variant.training.batch_size))
+        variant = (
+            entry.variant
+            if plan.trials and "batch_size" in entry.variant.search
+            else entry.variant.with_values({"batch_size": size})
+        )
+        rows[entry.arm] = f"{variant.architecture}: {', '.join(_settings(variant, searched=bool(plan.trials)))}"
+    return rows
+
+
 def _training(plan: Plan) -> Iterator[str]:
-    yield "Models were trained with class weights, and the epoch with the best validation score was kept."
+    arms = ", ".join(plan.models)
+    yield f"The models ({arms}) were trained with class weights and the settings in the table below."
+    yield "The epoch with the best validation score was kept."
     if plan.trials:
         yield f"Each had an Optuna search of {plan.trials} trials, judged on the validation patients."
-    for arm, entry in {entry.arm: entry for entry in plan.entries().values()}.items():
-        settings = ", ".join(_settings(entry.variant, searched=bool(plan.trials)))
-        yield f"{arm}: {entry.variant.architecture} with {settings}."
+    for name in plan.finetuned:
+        yield f"{name} was first fine-tuned on the training patients' tiles, each with its patient's label."
     for name in plan.ensembles:
         yield f"{name} is the mean probability of {', '.join(plan.members(name))}."
 

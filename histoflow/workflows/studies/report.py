@@ -15,7 +15,7 @@ from histoflow.tracking.runs import Run
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.cases import StudyCases
 from histoflow.workflows.studies.plan import Plan
-from histoflow.workflows.studies.prose import findings, methods
+from histoflow.workflows.studies.prose import findings, methods, settings_by_arm
 
 _METRICS = tuple(f"{name}{suffix}" for name in ("auroc", "auprc") for suffix in ("", "_ci_low", "_ci_high"))
 
@@ -77,6 +77,7 @@ def write_report(
         failures=failures,
         findings=summary,
         methods=methods(plan, cases, detector, folders, reference),
+        settings=settings_by_arm(plan, cases),
         forest=(folder / "figures/auroc.png").read_bytes(),
         run_id=run.id,
     )

@@ -1,0 +1,159 @@
+"""The steps of a study that read slides: its detector, its bags, and backbones fine-tuned on inherited labels."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from histoflow.cohorts.cutting import cut_tiles
+from histoflow.cohorts.tables import Table, read_table
+from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
+from histoflow.errors import HistoflowError, PartialFailureError
+from histoflow.features.backbones import catalog_entry, pretrained_backbone
+from histoflow.features.bags import read_bag
+from histoflow.hardware import pick_device
+from histoflow.progress import say
+from histoflow.reports.files import write_csv
+from histoflow.slides.finding import find_slides
+from histoflow.slides.slide import Slide
+from histoflow.slides.tiling import Tiling
+from histoflow.tracking.models import locate_model
+from histoflow.workflows.extract import extract
+from histoflow.workflows.options import Result
+from histoflow.workflows.recipes import weight_files
+from histoflow.workflows.studies.cases import DEVELOPMENT, StudyCases, check_before_extraction, cohort_members
+from histoflow.workflows.studies.plan import FINETUNED, Plan, assignments
+from histoflow.workflows.studies.steps import Steps
+from histoflow.workflows.tile_jobs import TileJob, backbone_of, read_candidates, run_tile_training
+from histoflow.workflows.train_tiles import train_tiles
+
+
+@dataclass(frozen=True)
+class StudySlides:
+    table: Table
+    files: dict[str, Path]
+    """Those that the table lists, by slide ID."""
+
+    @classmethod
+    def checked(cls, plan: Plan) -> "StudySlides":
+        found = find_slides(plan.slides)
+        table = read_table(plan.table, found)
+        check_before_extraction(plan, table, found)
+        models = [*plan.backbones, *(plan.detector.models if plan.detector else ())]
+        if stray := [text for text in plan.weights if "=" not in text or text not in _weights_for(plan, models)]:
+            raise HistoflowError(f"--weights {stray[0]}: give NAME=FILE, for one of the study's backbones")
+        for name, file in weight_files(plan.backbones, _weights_for(plan, plan.backbones)).items():
+            pretrained_backbone(name, file)  # a gated one is refused now, and not after the detector is trained
+        wanted = set(table.slide_ids)
+        return cls(table, {name: path for name, path in found.items() if name in wanted})
+
+    def detector(self, steps: Steps) -> Result | None:
+        plan, section = steps.plan, steps.plan.detector
+        if section is None or section.uri:
+            return {"model_uri": section.uri} if section else None
+        source: Result = {"folder": section.tiles}
+        if section.outlines:
+            source = {"folder": plan.slides, "outlines": section.outlines, "outside": section.outside}
+            source |= {"tile_px": plan.extraction.tile_px, "mpp": plan.extraction.mpp, "table": self._outlined(steps)}
+        step = partial(
+            train_tiles,
+            **source,
+            model=section.models,
+            positive=section.positive,
+            stain=section.stain,
+            weights=_weights_for(plan, section.models),
+            input_px=plan.extraction.input_px,
+            trials=section.trials,
+            set=assignments(section.set),
+            seed=plan.seed,
+            name=f"{plan.name}-detector",
+            out=steps.out / "detector",
+            device=steps.device,
+        )
+        return steps.once("detector", None, step)
+
+    def bags(self, steps: Steps, detector: Result | None) -> tuple[dict[str, Path], dict[str, str]]:
+        """A folder for each backbone, and why each failed slide failed."""
+        plan = steps.plan
+        out = steps.out / "features" / ("" if len(plan.backbones) > 1 else plan.inputs[0])
+        try:
+            result = _extract(
+                steps, list(self.files.values()), out, plan.backbones, _weights_for(plan, plan.backbones), detector
+            )
+        except PartialFailureError as error:
+            if not error.result["tiles"]:
+                raise
+            result = error.result
+        return dict(zip(plan.inputs, map(Path, result["features"]), strict=True)), result["failed"]
+
+    def finetuned_bags(self, steps: Steps, name: str, cases: StudyCases, plain: Path, detector: Result | None) -> Path:
+        """Bags from a backbone that was fine-tuned to tell a patient's label from one tile."""
+        base = steps.plan.backbones[steps.plan.inputs.index(name.removesuffix(FINETUNED))]
+        tuned = steps.once(name, cases.digest, partial(self._finetune, steps, name, base, cases, plain))
+        slides = [
+            self.files[slide]
+            for flow in cases.flows
+            for part in flow.parts.values()
+            for p in part
+            for slide in p.slide_ids
+        ]
+        with locate_model(tuned["model_uri"]) as located:
+            (weights,) = located.folder.glob("recipe/*.safetensors")
+            _extract(steps, slides, steps.out / "features" / name, [base], [str(weights)], detector)
+        return steps.out / "features" / name
+
+    def _finetune(self, steps: Steps, name: str, base: str, cases: StudyCases, plain: Path) -> Result:
+        plan, mpps, settings = steps.plan, self.table.mpps(), steps.plan.extraction
+        candidates = read_candidates([base + FINETUNED], _weights_for(plan, [base]), assignments(plan.finetuning))
+        job = TileJob(
+            candidates, settings.mpp, settings.stain, settings.input_px, 0, plan.seed, pick_device(steps.device)
+        )
+        with tempfile.TemporaryDirectory(dir=steps.run.store.scratch) as scratch:
+            tiles: list[LabelledTile] = []
+            for part, patient, slide_id in (
+                (part, p, s) for part, own in cases.flows[0].parts.items() for p in own for s in p.slide_ids
+            ):
+                bag = read_bag(plain / f"{slide_id}.h5")
+                with Slide(self.files[slide_id], mpps.get(slide_id)) as slide:
+                    tiling = Tiling.of(
+                        slide, np.asarray(bag.coords), int(bag.origin["tile_side_level0"]), settings.tile_px
+                    )
+                    labels = [patient.label] * len(tiling.coords)
+                    tiles += cut_tiles(
+                        slide, tiling, labels, settings.tile_px, Path(scratch), group=patient.id, split=part
+                    )
+            found = without_copies(TileSet(plan.table, tiles, "patient", {}))
+            positive = cases.classes[1:] if len(cases.classes) == 2 else []
+            return run_tile_training(job, found, positive, name=f"{plan.name}-{name}", out=steps.out / "models" / name)
+
+    def _outlined(self, steps: Steps) -> Path:
+        """The detector learns from no external cohort, and from no patient whom the table marks for testing."""
+        tested = {patient for patient, part in (self.table.splits() or {}).items() if part == "test"}
+        allowed, mpps = cohort_members(steps.plan, self.table)[DEVELOPMENT] - tested, self.table.mpps()
+        pairs, path = zip(self.table.slide_ids, self.table.patient_ids, strict=True), steps.out / "cohorts/detector.csv"
+        write_csv(path, [{"slide_id": s, "patient_id": p, "mpp": mpps.get(s)} for s, p in pairs if s and p in allowed])
+        return path
+
+
+def _extract(
+    steps: Steps, slides: list[Path], out: Path, backbones: list[str], weights: list[str], detector: Result | None
+) -> Result:
+    """Not a recorded step: extraction resumes by itself, and notices a slide that has changed."""
+    say("== features")
+    common: Result = steps.plan.extraction.model_dump() | {"table": steps.plan.table, "device": steps.device}
+    return extract(
+        slides,
+        out=out,
+        backbone=backbones,
+        weights=weights,
+        detector=detector["model_uri"] if detector else None,
+        **common,
+    )
+
+
+def _weights_for(plan: Plan, models: Sequence[str]) -> list[str]:
+    names = {catalog_entry(backbone_of(model))[0] for model in models}
+    return [text for text in plan.weights if catalog_entry(text.partition("=")[0])[0] in names]

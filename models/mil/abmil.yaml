@@ -5,7 +5,7 @@ network:
   hidden: 128
   dropout: 0.25
 training:
-  learning_rate: 5.0e-4
+  learning_rate: 1.0e-3
   weight_decay: 1.0e-4
 search:
   learning_rate: {low: 5.0e-5, high: 3.0e-3, log: true}

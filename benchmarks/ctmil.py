@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from benchmarks.common import HISTOFLOW, measure, synthetic_cohort
 from histoflow.hardware import has_fast_bfloat16, keep_freed_memory
-from histoflow.nets.base import Criterion, Packed
-from histoflow.nets.classifier import Classifier
+from histoflow.nets.base import Packed
+from histoflow.nets.criteria import Criteria, Criterion
+from histoflow.nets.predictor import Predictor
 from histoflow.training.variants import load_variant
 
 WIDTH = 1024
@@ -51,7 +52,7 @@ class PlainCtmil(nn.Module):
         self.layers = nn.ModuleList(PlainLayer(attention_dropout) for _ in range(6))
         self.head, self.tile_head = nn.Linear(512, 1), nn.Linear(512, 1)
 
-    def loss(self, bag: Packed, criterion: Criterion) -> Tensor:
+    def loss(self, bag: Packed, criterion: Criteria) -> Tensor:
         tokens = torch.cat([self.cls, self.embed(bag.features) + self.position(bag.positions)])[None]
         for layer in self.layers:
             tokens, weights = layer(tokens, not self.fused_before_last or layer is self.layers[-1])
@@ -67,7 +68,7 @@ def stepper(model: nn.Module, tiles: int, *, halved: bool, fused_adam: bool = Fa
         started = time.perf_counter()
         optimiser.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
-            loss = model.loss(bag, Criterion([1], [1, 1], 1))
+            loss = model.loss(bag, Criteria([Criterion([1], [1, 1], 1)]))
         loss.backward()
         optimiser.step()
         return time.perf_counter() - started
@@ -78,7 +79,7 @@ def stepper(model: nn.Module, tiles: int, *, halved: bool, fused_adam: bool = Fa
 
 def compare_steps(tiles: int) -> None:
     halved = has_fast_bfloat16(torch.device("cpu"))
-    ours = Classifier("ctmil", WIDTH, 2, load_variant("ctmil").network)
+    ours = Predictor("ctmil", WIDTH, [2], load_variant("ctmil").network)
     steps = {
         "plain: float32, attention dropout 0.1": stepper(PlainCtmil(0.1, False), tiles, halved=False),
         "+ no attention dropout": stepper(PlainCtmil(0, False), tiles, halved=False),

@@ -1,5 +1,6 @@
 """A command's result as text for people."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,15 @@ _MOST_ROWS = 20
 _ONLY_IN_JSON = ("model_id", "name", "failed", "map_downsamples")
 _COLUMNS = {
     "candidates": ("model", "val_auroc", "val_loss", "auroc", "accuracy"),
-    "leaderboard": ("cohort", "model", "scored_by", "auroc", "auprc"),
+    "leaderboard": ("cohort", "target", "model", "scored_by", "auroc", "auprc"),
     "pairs": (
-        "first", "second", "patients", "auroc_first", "auroc_second", "difference",
+        "first", "second", "patients", "auroc_first", "auroc_second", "mae_first", "mae_second", "difference",
         "p_delong", "p_bootstrap", "p_delong_holm", "p_bootstrap_holm",
     ),
+    "shortcuts": ("target", "from", "metric", "score", "flagged"),
     "tests": ("reviewer", "feature", "tiles", "patients", "statistic", "p", "p_by_patient", "p_by_patient_holm"),
 }  # fmt: skip
+_HEADLINE = re.compile(r"(?!.*patch_)(.*_)?(auroc|mae)")
 
 
 def summary(result: Mapping[str, Any]) -> str:
@@ -29,13 +32,22 @@ def _lines(key: str, value: Any) -> Iterator[str]:
     elif key == "metrics":
         yield from _metric_lines(value)
     elif key in ("folds", "subgroups"):
-        rows = [[name, str(group["patients"]), _estimate(group["metrics"], "auroc")] for name, group in value.items()]
-        yield from _table([title.removesuffix("s"), "patients", "auroc (95% CI)"], rows)
+        names = list(
+            dict.fromkeys(name for own in value.values() for name in own["metrics"] if _HEADLINE.fullmatch(name))
+        )
+        rows = [
+            [name, str(own["patients"]), *(_estimate(own["metrics"], each) for each in names)]
+            for name, own in value.items()
+        ]
+        yield from _table([title.removesuffix("s"), "patients", *(f"{name} (95% CI)" for name in names)], rows)
+    elif key in ("targets", "covariates", "merged_into_others"):
+        yield f"{title}: " + ", ".join(f"{name} ({', '.join(own) or 'a number'})" for name, own in value.items())
     elif key == "findings":
         yield from value
     elif key in _COLUMNS:
         if key != "candidates" or len(value) > 1:
-            yield from _table(_COLUMNS[key], [[_named_cell(row, column) for column in _COLUMNS[key]] for row in value])
+            columns = [column for column in _COLUMNS[key] if column in value[0]]
+            yield from _table(columns, [[_named_cell(row, column) for column in columns] for row in value])
     elif isinstance(value, list) and isinstance(value[0], dict):
         columns = [column for column in value[0] if column not in _ONLY_IN_JSON]
         yield from _table(columns, [[_cell(row[column]) for column in columns] for row in value[:_MOST_ROWS]])
@@ -51,12 +63,13 @@ def _metric_lines(metrics: Mapping[str, float | None]) -> Iterator[str]:
     suffixes = {"pooled": "", "mean of folds": "_fold_mean"} if "auroc_fold_mean" in metrics else {"held out": ""}
     rows = [[name, *(_estimate(metrics, name + suffix) for suffix in suffixes.values())] for name in names]
     yield from _table(["metric", *(f"{title} (95% CI)" for title in suffixes)], rows)
-    if any(metrics[name] is not None and metrics[f"{name}_ci_low"] == metrics[f"{name}_ci_high"] for name in names):
+    headline = [name for name in names if _HEADLINE.fullmatch(name) or name.endswith("accuracy")]
+    if any(metrics[name] is not None and metrics[f"{name}_ci_low"] == metrics[f"{name}_ci_high"] for name in headline):
         yield "An interval of zero width means too few patients to show an error, not that the value is certain."
 
 
 def _estimate(metrics: Mapping[str, float | None], name: str) -> str:
-    if metrics[name] is None:
+    if metrics.get(name) is None:
         return "undefined"
     return f"{metrics[name]:.3f} ({metrics[f'{name}_ci_low']:.3f} to {metrics[f'{name}_ci_high']:.3f})"
 

@@ -37,7 +37,10 @@ class BagSet:
                 report(done, len(self.files))
 
     def of(self, patient: Patient) -> list[Bag]:
-        return [self._cache.get(slide) or self._checked(self.files[slide]) for slide in patient.slide_ids]
+        return list(map(self.bag, patient.slide_ids))
+
+    def bag(self, slide_id: str) -> Bag:
+        return self._cache.get(slide_id) or self._checked(self.files[slide_id])
 
     def refuse_copies(self, patients: Iterable[Patient]) -> None:
         """One slide filed under two patients could be trained on as one and tested as the other."""

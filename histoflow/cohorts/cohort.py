@@ -1,10 +1,10 @@
 """A table joined to its bags: the patients that can be used, and an account of the rest."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from histoflow.cohorts.tables import Table
+from histoflow.cohorts.tables import Table, Value
 from histoflow.errors import HistoflowError, listed
 
 
@@ -12,7 +12,15 @@ from histoflow.errors import HistoflowError, listed
 class Patient:
     id: str
     slide_ids: tuple[str, ...]
-    label: str | None
+    labels: tuple[Value | None, ...] = ()
+    """One for each target."""
+    covariates: Mapping[str, Value] = field(default_factory=dict)
+    group: str | None = None
+
+    @property
+    def label(self) -> Value | None:
+        """That of the first target, by which splits are stratified."""
+        return self.labels[0]
 
 
 @dataclass(frozen=True)
@@ -27,18 +35,9 @@ class Cohort:
         excluded = self.excluded | ({reason: left_out} if reason and left_out else {})
         return Cohort(self.table, [patient for patient in self.patients if patient.id in patient_ids], excluded)
 
-    def labelled(self, target: str) -> "Cohort":
-        ids = {patient.id for patient in self.patients if patient.label is not None}
-        if not ids:
-            raise HistoflowError(f"{self.table.path}: no patient with a bag has a value in '{target}'")
-        return self.restricted_to(ids, "patients with no label")
 
-
-def join_cohort(
-    table: Table, target: str | None, available: Sequence[Collection[str]], source: Iterable[Path]
-) -> Cohort:
+def join_cohort(table: Table, available: Sequence[Collection[str]], source: Iterable[Path]) -> Cohort:
     """Join by slide ID. A slide counts only if each collection in `available` has it."""
-    labels = table.labels(target) if target else {}
     usable = set(available[0]).intersection(*available[1:])
     in_table = set(filter(None, table.slide_ids))
     if not usable & in_table:
@@ -49,7 +48,7 @@ def join_cohort(
     patients, without_bag = [], []
     for patient, slides in table.slides_by_patient().items():
         if found := tuple(slide for slide in slides if slide in usable):
-            patients.append(Patient(patient, found, labels.get(patient)))
+            patients.append(Patient(patient, found))
         elif patient:
             without_bag.append(patient)
     excluded = {

@@ -6,17 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.cohorts.cutting import cut_tiles
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.tables import read_table
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import HistoflowError
 from histoflow.progress import progress_bar
-from histoflow.slides.finding import find_files, find_slides
-from histoflow.slides.outlines import OUTLINE_SUFFIXES, covered_shares, read_outlines
+from histoflow.slides.finding import find_slides
+from histoflow.slides.outlines import covered_shares, outline_files, read_slide_outlines
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import plan_tiles
 
@@ -93,19 +92,11 @@ def _outlines_by_slide(
     """In level-0 pixels, with the spellings of a class merged."""
     drawn: dict[str, dict[str, BaseGeometry]] = {}
     spellings: dict[str, str] = {}
-    files = find_files([folder], OUTLINE_SUFFIXES)
-    for file in files:
-        name = file.stem if file.stem in slides else Path(file.stem).stem  # QuPath writes slide.svs.geojson
-        if name not in slides or name not in wanted:
-            continue
-        areas = drawn.setdefault(name, {})
+    for name, files in outline_files(folder, slides.keys() & wanted.keys()).items():
         with Slide(slides[name], 1.0) as slide:
-            shift = (0, 0) if file.suffix.lower() == ".xml" else slide.scanned_corner
-        for label, area in read_outlines(file).items():
+            found = read_slide_outlines(files, slide.scanned_corner)
+        areas = drawn.setdefault(name, {})
+        for label, area in found.items():
             label = spellings.setdefault(label_key(label), label)
-            areas[label] = shapely.union_all([areas.get(label), affinity.translate(area, *shift)])
-    if not drawn:
-        raise HistoflowError(
-            f"{folder}: no outline file is named after a slide; it has {listed(f.name for f in files[:2])}"
-        )
+            areas[label] = shapely.union_all([areas.get(label), area])
     return drawn

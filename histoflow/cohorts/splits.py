@@ -1,15 +1,15 @@
-"""Splits and folds, always of whole patients."""
+"""Splits and folds, always of whole patients, and of whole groups where patients have one."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.labels import order_classes
+from histoflow.cohorts.strata import dealt_folds, grouped_folds, shuffled_strata
 from histoflow.errors import HistoflowError, listed
+from histoflow.progress import say
 
 DEFAULT_FOLDS = 5
 TEST_SHARE = 0.2
@@ -37,8 +37,11 @@ def split_cohort(cohort: Cohort, seed: int) -> tuple[Cohort, Split]:
 
 
 def fold_cohort(cohort: Cohort, count: int | None, seed: int) -> tuple[Cohort, dict[str, Split]]:
-    """By the table's `fold` column, unless it has none or `count` asks for new folds."""
+    """By the table's `fold` column, unless it has none, it divides a group, or `count` asks for new folds."""
     folds = None if count else cohort.table.folds()
+    if folds and (divided := _divided_groups([p for p in cohort.patients if p.id in folds], folds)):
+        say(f"The table's folds divide {len(divided)} groups, so folds of whole groups are drawn in their place")
+        folds = None
     if folds:
         cohort = cohort.restricted_to(folds, "patients with no fold")
     with _naming(cohort):
@@ -48,29 +51,34 @@ def fold_cohort(cohort: Cohort, count: int | None, seed: int) -> tuple[Cohort, d
 
 def draw_split(patients: Sequence[Patient], seed: int) -> Split:
     _require_each_class(patients, 3, "to split into train, val and test")
-    rest, test = _hold_out(patients, TEST_SHARE, seed)
-    return _with_validation(rest, test, seed)
+    test = _whole_groups(patients, TEST_SHARE, seed) if patients[0].group else _held(patients, TEST_SHARE, seed)
+    if not test:
+        raise HistoflowError("no set of whole groups makes a test set that leaves every class to train on")
+    return _with_validation(*_parted(patients, test), seed)
 
 
 def given_split(patients: Sequence[Patient], parts: Mapping[str, str], seed: int) -> Split:
     """The table's split. If it has no validation patients, they are drawn from its training ones."""
     train, val, test = ([p for p in patients if parts[p.id] == part] for part in ("train", "val", "test"))
-    if missing := {p.label for p in patients} - {p.label for p in train}:
-        raise HistoflowError(f"the train split has no patient of class {listed(sorted(map(str, missing)))}")
-    if len({patient.label for patient in train}) < 2:
-        raise HistoflowError(f"the train split has one class ({class_counts(train)}); two are needed")
+    if divided := _divided_groups(patients, {p.id: parts[p.id] == "test" for p in patients}):
+        raise HistoflowError(f"the split leaks: the groups {listed(divided)} are both tested and trained on")
+    if missing := _classes(patients).keys() - _classes(train).keys():
+        raise HistoflowError(f"the train split has no patient of class {listed(sorted(missing))}")
+    if len(_classes(train)) == 1 or not train:
+        raise HistoflowError(f"the train split has one class or none ({class_counts(train)}); two are needed")
     if not val:
         return _with_validation(train, test, seed)
-    if len({patient.label for patient in val}) < 2:
+    if len(_classes(val)) == 1:
         raise HistoflowError(f"the val split has one class ({class_counts(val)}), and early stopping needs two")
-    return Split(train, val, test)
+    return _checked(Split(train, val, test))
 
 
 def draw_folds(patients: Sequence[Patient], count: int, seed: int) -> dict[str, str]:
-    """Deal each class out in turn, so that folds differ by at most one patient, in all and in each class."""
     _require_each_class(patients, count, f"for {count} folds")
-    dealt = [patient for members in _shuffled_classes(patients, seed) for patient in members]
-    return {patient.id: str(place % count) for place, patient in enumerate(dealt)}
+    folds = grouped_folds(patients, count, seed) if patients[0].group else dealt_folds(patients, count, seed)
+    if len(folds) < count:
+        raise HistoflowError(f"{len({p.group for p in patients})} groups do not make {count} folds; lower --folds")
+    return {patient: str(number) for number, fold in enumerate(folds) for patient in fold}
 
 
 def fold_splits(patients: Sequence[Patient], folds: Mapping[str, str], seed: int) -> dict[str, Split]:
@@ -85,8 +93,8 @@ def fold_splits(patients: Sequence[Patient], folds: Mapping[str, str], seed: int
 
 
 def class_counts(patients: Iterable[Patient]) -> str:
-    counts = Counter(str(patient.label) for patient in patients)
-    return listed((f"{label}: {count}" for label, count in sorted(counts.items(), key=lambda item: item[::-1])), 8)
+    counts = sorted(_classes(patients).items(), key=lambda item: item[::-1])
+    return listed((f"{label}: {count}" for label, count in counts), 8)
 
 
 @contextmanager
@@ -100,31 +108,59 @@ def _naming(cohort: Cohort) -> Iterator[None]:
 
 
 def _with_validation(patients: Sequence[Patient], test: list[Patient], seed: int) -> Split:
+    """Of whole groups too where they allow it, so that calibration also sees sites that training has not."""
     _require_each_class(patients, 2, "outside the test set, to train and to validate")
-    return Split(*_hold_out(patients, VALIDATION_SHARE, seed), test)
+    val = _whole_groups(patients, VALIDATION_SHARE, seed) if patients[0].group else set()
+    train, held = _parted(patients, val)
+    if len(_classes(held)) < len(_classes(patients)) or not 0 < len(held) < len(train):
+        train, held = _parted(patients, _held(patients, VALIDATION_SHARE, seed))
+    return _checked(Split(train, held, test))
 
 
-def _hold_out(patients: Sequence[Patient], share: float, seed: int) -> tuple[list[Patient], list[Patient]]:
-    """Hold out this share of each class, and at least one of it."""
-    held = {
+def _checked(split: Split) -> Split:
+    for place in range(len(split.val[0].labels)):
+        if len({patient.labels[place] for patient in split.train} - {None}) < 2:
+            raise HistoflowError(f"target {place + 1} has fewer than two values among the training patients")
+    return split
+
+
+def _held(patients: Sequence[Patient], share: float, seed: int) -> set[str]:
+    """This share of each stratum, and at least one of it."""
+    return {
         patient.id
-        for members in _shuffled_classes(patients, seed)
-        for patient in members[: max(1, round(share * len(members)))]
+        for members in shuffled_strata(patients, seed)
+        for patient in members[: max(len(members) > 1, round(share * len(members)))]
     }
+
+
+def _whole_groups(patients: Sequence[Patient], share: float, seed: int) -> set[str]:
+    """Groups that leave every class behind: those with the most classes, and then those nearest the share."""
+    classes = len(_classes(patients))
+    folds = grouped_folds(patients, round(1 / share), seed)
+    return min(
+        (fold for fold in folds if len(_classes(_parted(patients, fold)[0])) == classes),
+        key=lambda fold: (-len(_classes(_parted(patients, fold)[1])), abs(len(fold) - share * len(patients))),
+        default=set(),
+    )
+
+
+def _parted(patients: Sequence[Patient], held: Collection[str]) -> tuple[list[Patient], list[Patient]]:
     return [p for p in patients if p.id not in held], [p for p in patients if p.id in held]
 
 
-def _shuffled_classes(patients: Sequence[Patient], seed: int) -> list[list[Patient]]:
-    """Shuffled before they are grouped, so that renaming a class moves no one."""
-    ordered = sorted(patients, key=lambda patient: patient.id)
-    classes: dict[str | None, list[Patient]] = {}
-    for place in np.random.default_rng(seed).permutation(len(ordered)):
-        classes.setdefault(ordered[place].label, []).append(ordered[place])
-    return list(classes.values())
+def _divided_groups(patients: Sequence[Patient], sides: Mapping[str, object]) -> list[str]:
+    counts = Counter(group for group, _ in {(p.group, sides[p.id]) for p in patients} if group)
+    return sorted(group for group, count in counts.items() if count > 1)
+
+
+def _classes(patients: Iterable[Patient]) -> Counter[str]:
+    return Counter(patient.label for patient in patients if isinstance(patient.label, str))
 
 
 def _require_each_class(patients: Sequence[Patient], least: int, purpose: str) -> None:
-    if min(Counter(patient.label for patient in patients).values()) < least:
+    if min(_classes(patients).values(), default=least) < least:
         raise HistoflowError(
             f"each class needs {least} patients {purpose}, but the counts are {class_counts(patients)}"
         )
+    if len(patients) < 2 * least:
+        raise HistoflowError(f"{len(patients)} patients are too few {purpose}")

@@ -8,6 +8,7 @@ from typing import TypeVar
 from unicodedata import normalize
 
 from histoflow.cohorts.labels import is_missing, label_key, tidy_labels
+from histoflow.cohorts.numbers import doubt_about, read_number
 from histoflow.cohorts.sheets import Sheet, read_sheet
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.bags import BAG_SUFFIXES
@@ -19,6 +20,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 V = TypeVar("V")
+Value = str | float
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,28 @@ class Table:
             slides[patient].update([slide] if slide else [])
         return {patient: sorted(slides[patient]) for patient in sorted(slides)}
 
+    def columns(self, words: str | Sequence[str]) -> list[str]:
+        """The columns named, where a word that is not itself a column is a list with commas."""
+        words = [words] if isinstance(words, str) else words
+        names = [name for word in words for name in ([word] if self.sheet.has(word) else word.split(","))]
+        return [name.strip() for name in names if name.strip()]
+
     def labels(self, column: str) -> dict[str, str]:
         """By patient; those with no value are left out."""
         return self._one_value_each(self.patient_ids, tidy_labels(self.sheet.column(column)), column, "patient")
 
+    def numbers(self, column: str) -> dict[str, float]:
+        return self._one_value_each(self.patient_ids, self._numbers(column), column, "patient")
+
     def groups(self, column: str) -> dict[str, str]:
-        """By patient, for subgroups. Only an empty cell is missing here: NA may be a site's code."""
-        cells = self.sheet.column(column)
-        values = [label or cell or None for label, cell in zip(tidy_labels(cells), cells, strict=True)]
-        return self._one_value_each(self.patient_ids, values, column, "patient")
+        return self._one_value_each(self.patient_ids, self._group_names(column), column, "patient")
+
+    def subgroups(self, column: str) -> dict[str, str]:
+        """Like `groups`, but a patient whose slides differ, as in specimen type, gets all their values."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for patient, name in zip(self.patient_ids, self._group_names(column), strict=True):
+            found[patient].update([name] if name else [])
+        return {patient: " + ".join(sorted(names)) for patient, names in found.items() if names}
 
     def splits(self) -> dict[str, str] | None:
         if not self.sheet.has("split"):
@@ -63,13 +78,23 @@ class Table:
 
     def mpps(self) -> dict[str, float]:
         """Microns per pixel, by slide."""
-        values: list[float | None] = []
-        for (number, _), cell in zip(self.sheet.lines, self.sheet.optional_column("mpp"), strict=True):
-            try:
-                values.append(None if is_missing(cell) or cell == "-" else float(cell.replace(",", ".")))
-            except ValueError:
-                raise HistoflowError(f"{self.path}: line {number}: mpp '{cell}' is not a number") from None
+        values = self._numbers("mpp", in_thousands=False) if self.sheet.has("mpp") else [None] * len(self.slide_ids)
         return self._one_value_each(self.slide_ids, values, "mpp", "slide")
+
+    def _group_names(self, column: str) -> list[str | None]:
+        """Only an empty cell is missing here: NA may be a site's code."""
+        cells = self.sheet.column(column)
+        return [label or cell or None for label, cell in zip(tidy_labels(cells), cells, strict=True)]
+
+    def _numbers(self, column: str, *, in_thousands: bool = True) -> list[float | None]:
+        cells = [None if is_missing(cell) or cell == "-" else cell for cell in self.sheet.column(column)]
+        values = [read_number(cell) if cell else None for cell in cells]
+        for (number, _), cell, value in zip(self.sheet.lines, cells, values, strict=True):
+            if cell and value is None:
+                raise HistoflowError(f"{self.path}: line {number}: {column} '{cell}' is not a number")
+        if in_thousands and (doubt := doubt_about(filter(None, cells))):
+            raise HistoflowError(f"{self.path}: '{column}' is ambiguous: {doubt}")
+        return values
 
     def _one_value_each(self, ids: list[str], values: Sequence[V | None], column: str, unit: str) -> dict[str, V]:
         found: dict[str, V] = {}

@@ -72,6 +72,19 @@ def read_header(path: Path) -> tuple[Recipe | None, dict[str, Any]]:
         return None, {}
 
 
+def tile_side(bag: Bag) -> float:
+    """In level-0 pixels. Other tools' bags may not state it; the commonest step between neighbours in a row is it."""
+    if stated := bag.origin.get("tile_side_level0"):
+        return float(stated)
+    coords = np.asarray(bag.coords)
+    steps = [np.diff(coords[np.lexsort(coords.T[order])], axis=0)[:, order] for order in ([0, 1], [1, 0])]
+    along = np.concatenate([step[(step[:, 1] == 0) & (step[:, 0] > 0), 0] for step in steps])
+    if not len(along):
+        raise HistoflowError("the bag does not state its tiles' size, and has too few tiles to show it")
+    values, counts = np.unique(along, return_counts=True)
+    return float(values[counts.argmax()])
+
+
 def bag_bytes(bag: Bag) -> bytes:
     buffer = io.BytesIO()
     _write(bag, buffer)

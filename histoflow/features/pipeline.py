@@ -164,6 +164,7 @@ class Extractor:
             "slide_mpp": slide.mpp,
             "mpp_given": slide.mpp_given,
             "tile_side_level0": tiling.side,
+            "scanned_corner": slide.scanned_corner,
             "tissue_tiles": len(tiling.coords),
         }
 

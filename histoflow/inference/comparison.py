@@ -3,35 +3,62 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from histoflow.inference.predictions import Predictions
 from histoflow.stats.bootstrap import estimate
-from histoflow.stats.paired import delong, holm, paired_bootstrap
+from histoflow.stats.metrics import Values, log_losses
+from histoflow.stats.paired import delong, holm, paired_bootstrap, signed_rank_p
+
+_FURTHER_METRICS = ("auprc", "balanced_accuracy", "f1", "f1_weighted", "rmse", "pearson")
 
 
 def compare_pairs(models: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
     """A row for each pair: first minus second. All models must list the same cases and classes in the same order."""
     resampled = {name: models[name].resampled() for name in {name for pair in pairs for name in pair}}
-    rows = []
-    for first, second in pairs:
-        ids, truth = models[first].patient_ids, models[first].truth
-        row: dict[str, Any] = {"first": first, "second": second, "patients": len(set(ids))}
-        for side, name in (("first", first), ("second", second)):
-            row |= _with_interval(f"auroc_{side}", estimate(resampled[name]["auroc"]))
-        difference, p = paired_bootstrap(resampled[first]["auroc"], resampled[second]["auroc"])
-        row |= _with_interval("difference", difference) | {"p_bootstrap": p}
-        # DeLong's test takes cases for independent, which one slide's tiles are not.
-        test = (
-            delong(truth, models[first].probabilities, models[second].probabilities)
-            if len(set(ids)) == len(ids)
-            else None
-        )
-        row |= {"z_delong": test and test.z, "p_delong": test and test.p}
-        difference, p = paired_bootstrap(resampled[first]["auprc"], resampled[second]["auprc"])
-        rows.append(row | _with_interval("auprc_difference", difference) | {"auprc_p_bootstrap": p})
-    for column in ("p_bootstrap", "p_delong", "auprc_p_bootstrap"):
+    rows: list[dict[str, Any]] = [
+        {"first": first, "second": second, "patients": len(set(models[first].patient_ids))}
+        | _differences(resampled[first], resampled[second])
+        | _case_tests(models[first], models[second])
+        for first, second in pairs
+    ]
+    for column in [name for row in rows[:1] for name in row if name.startswith("p_") or name.endswith("_p_bootstrap")]:
         for row, adjusted in zip(rows, holm([row[column] for row in rows]), strict=True):
             row[f"{column}_holm"] = adjusted
     return rows
+
+
+def _differences(first: Values, second: Values) -> dict[str, Any]:
+    main = "auroc" if "auroc" in first else "mae"
+    row = _with_interval(f"{main}_first", estimate(first[main]))
+    row |= _with_interval(f"{main}_second", estimate(second[main]))
+    for name, prefix in ((main, ""), *((name, f"{name}_") for name in _FURTHER_METRICS if name in first)):
+        difference, p = paired_bootstrap(first[name], second[name])
+        row |= _with_interval(f"{prefix}difference", difference) | {f"{prefix}p_bootstrap": p}
+    return row
+
+
+def _case_tests(first: Predictions, second: Predictions) -> dict[str, Any]:
+    """These take cases for independent, which one slide's tiles are not."""
+    independent = len(set(first.patient_ids)) == len(first.patient_ids)
+    losses = [_losses(each) for each in (first, second)]
+    usable = independent and np.isfinite(losses).all()
+    row = {
+        "loss_difference": float(np.mean(losses[0] - losses[1])) if usable else None,
+        "p_wilcoxon": signed_rank_p(losses[0] - losses[1]) if usable else None,
+    }
+    if not first.classes:
+        return row
+    test = delong(first.truth, first.probabilities, second.probabilities) if independent else None
+    return {"z_delong": test.z if test else None, "p_delong": test.p if test else None} | row
+
+
+def _losses(each: Predictions) -> np.ndarray:
+    """Each case's log loss, or absolute error. Another tool's scores that are not probabilities have none."""
+    if not each.classes:
+        return np.abs(each.truth - each.predicted)
+    proper = (each.probabilities >= 0).all() and np.allclose(each.probabilities.sum(axis=1), 1, atol=0.02)
+    return log_losses(each.truth, each.probabilities) if proper else np.full(len(each.truth), np.nan)
 
 
 def _with_interval(name: str, values: Sequence[float | None]) -> dict[str, float | None]:

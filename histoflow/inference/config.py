@@ -3,7 +3,10 @@
 from typing import Any, Literal
 
 from histoflow.catalog import Record
+from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.targets import Target
 from histoflow.features.recipe import Recipe, describe
+from histoflow.stats.calibration import Calibration, Spread
 
 FORMAT_VERSION = 1
 
@@ -26,15 +29,16 @@ class Member(Record):
     architecture: str
     network: dict[str, Any]
     with_positions: bool
+    covariates: list[Covariate] = []
+    calibrations: list[Calibration | Spread]
+    """One for each target."""
     weight: float = 1.0
-    """Its share of the mean probability."""
+    """Its share of the mean."""
 
 
 class ModelConfig(Record):
     format_version: int = FORMAT_VERSION
-    target: str
-    classes: list[str]
-    threshold: float = 0.5
+    targets: list[Target]
     unit: Literal["patient", "tile"] = "patient"
     """What one prediction is about."""
     inputs: list[Input]
@@ -43,3 +47,15 @@ class ModelConfig(Record):
     """The MLflow runs that hold the lists of patients it has seen."""
     member_uris: list[str] = []
     """For an ensemble of logged models: each one, pinned."""
+
+    @property
+    def covariates(self) -> list[Covariate]:
+        """Those of any member."""
+        return list({each.name: each for member in self.members for each in member.covariates}.values())
+
+    def threshold(self, target: int) -> float:
+        """The probability from which the second of two classes is called."""
+        return sum(member.weight * getattr(member.calibrations[target], "threshold", 0) for member in self.members)
+
+    def coverage(self, target: int) -> float:
+        return max(member.calibrations[target].coverage for member in self.members)

@@ -1,4 +1,4 @@
-"""Several models as one, whose probability is the mean of theirs."""
+"""Several models as one, whose answer is the mean of theirs."""
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import count
@@ -34,14 +34,13 @@ def combine(models: Sequence[Model], same_features: Callable[[Placed, Placed], b
             for member in model.config.members
         ]
     config = ModelConfig(
-        target=first.target,
-        classes=first.classes,
+        targets=first.targets,
         inputs=[kept for _, kept in inputs],
         members=members,
         training_runs=sorted({run for model in models for run in model.config.training_runs}),
     )
-    classifiers = [classifier for model in models for classifier in model.classifiers]
-    return Model(config, classifiers, {key: file for model in models for key, file in model.recipe_files.items()})
+    fitted = [own for model in models for own in model.fitted]
+    return Model(config, fitted, {key: file for model in models for key, file in model.recipe_files.items()})
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
@@ -53,9 +52,12 @@ def _alike(first: Input, second: Input) -> bool:
 
 
 def _require_same_question(first: ModelConfig, other: ModelConfig) -> None:
-    same_classes = list(map(label_key, first.classes)) == list(map(label_key, other.classes))
-    if column_key(first.target) != column_key(other.target) or not same_classes:
+    ours, theirs = ([(column_key(t.name), list(map(label_key, t.classes))) for t in c.targets] for c in (first, other))
+    if ours != theirs:
         raise HistoflowError(
-            f"members must share a target and its classes, in order, but one predicts {first.target} "
-            f"({listed(first.classes)}) and another {other.target} ({listed(other.classes)})"
+            f"members must share their targets and classes, in order, but one predicts {listed(first.targets)} "
+            f"and another {listed(other.targets)}"
         )
+    kinds = {each.name: bool(each.levels) for each in first.covariates}
+    if differing := [each.name for each in other.covariates if kinds.get(each.name) == (not each.levels)]:
+        raise HistoflowError(f"the covariate {differing[0]} is a number in one member and a category in another")

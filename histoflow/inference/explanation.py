@@ -1,14 +1,14 @@
 """Where on a patient's slides a model's answer comes from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag
-from histoflow.inference.model import Model
-from histoflow.stats.metrics import predicted_classes
+from histoflow.inference.answers import Answers
+from histoflow.inference.model import Case, Model
 
 REVIEW_POOL = 100
 REVIEW_TILES = 5
@@ -16,17 +16,26 @@ REVIEW_TILES = 5
 
 @dataclass(frozen=True)
 class Explanation:
-    """Arrays have a row a tile, with the patient's slides end to end."""
+    """Of one target. Arrays have a row a tile, with the patient's slides end to end."""
 
-    probabilities: np.ndarray
-    predicted: int
+    answers: Answers
+    target: int
     shown: int
     """The class that `attention` is about, and whose column of `scores` the map shows."""
     attention: np.ndarray
     scores: np.ndarray
-    """(tiles, classes): each tile passed through the model alone."""
+    """(tiles, classes), or (tiles, 1) for a number: each tile passed through the model alone."""
     slices: list[slice]
     """Each slide's rows."""
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.answers.targets[self.target].values[0]
+
+    @property
+    def predicted(self) -> int:
+        called = self.answers.targets[self.target].called
+        return 0 if called is None else int(called[0])
 
     def review_tiles(self) -> np.ndarray:
         """The most attended among the tiles that speak most for the predicted class."""
@@ -34,21 +43,25 @@ class Explanation:
         return pool[np.argsort(-self.attention[pool], kind="stable")[:REVIEW_TILES]]
 
 
-def explain_patient(model: Model, slides: Sequence[dict[str, Bag]], shown: int | None, name: str) -> Explanation:
-    """By default the class shown is the positive one of two, or the predicted one of more."""
-    for first, *others in (bags.values() for bags in slides):
+def explain_patient(model: Model, case: Case, target: int, shown: int | None, name: str) -> Explanation:
+    slices, answers = slide_rows(case.bags, name), model.answer(case)
+    shown = usual_class(answers, target) if shown is None else shown
+    scores = model.tile_answers(case).targets[target].values
+    return Explanation(answers, target, shown, model.attention(case, target, shown), scores, slices)
+
+
+def usual_class(answers: Answers, target: int) -> int:
+    """The class that a map shows unless told otherwise: the positive one of two, or the likeliest of more."""
+    values = answers.targets[target].values[0]
+    return 1 if len(values) == 2 else int(values.argmax())
+
+
+def slide_rows(bags: Mapping[str, Sequence[Bag]], name: str) -> list[slice]:
+    for first, *others in zip(*bags.values(), strict=True):
         if any(_places(bag) != _places(first) for bag in others):
             raise HistoflowError(f"{name}: the ensemble's members cut different tiles; explain each member instead")
-    case = {key: [bags[key] for bags in slides] for key in slides[0]}
-    probabilities = model.probabilities(case)
-    predicted = int(predicted_classes(probabilities[None], model.config.threshold)[0])
-    if shown is None:
-        shown = 1 if len(probabilities) == 2 else predicted
-    ends = np.cumsum([0, *(len(bag.features) for bag in next(iter(case.values())))]).tolist()
-    slices = list(map(slice, ends[:-1], ends[1:]))
-    return Explanation(
-        probabilities, predicted, shown, model.attention(case, shown), model.tile_probabilities(case), slices
-    )
+    ends = np.cumsum([0, *(len(bag.features) for bag in next(iter(bags.values())))]).tolist()
+    return list(map(slice, ends[:-1], ends[1:]))
 
 
 def _places(bag: Bag) -> list[list[float]] | int:

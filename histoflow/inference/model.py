@@ -1,9 +1,9 @@
-"""A fitted model with its whole recipe. Training, `predict` and the server all get their probabilities here."""
+"""A fitted model with its whole recipe. Training, `predict` and the server all get their answers here."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -11,34 +11,50 @@ import torch
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag
 from histoflow.features.recipe import Recipe, describe, same_recipe
-from histoflow.inference.config import Input, ModelConfig
+from histoflow.inference.answers import Answers, calibrated, combined
+from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.nets.base import Packed
-from histoflow.nets.classifier import Classifier
-from histoflow.nets.inputs import patient_input
+from histoflow.nets.inputs import covariate_input, patient_input
+from histoflow.nets.predictor import Predictor
 from histoflow.progress import OnProgress
 from histoflow.slides.slide import Slide
+from histoflow.stats.novelty import Novelty
 
 if TYPE_CHECKING:
     from histoflow.features.pipeline import Extracted, Extractor
     from histoflow.features.sources import Source
 
-Case = Mapping[str, Sequence[Bag]]
-"""One patient's bags, by the name of the input that they are for."""
+
+class Case(NamedTuple):
+    """One patient."""
+
+    bags: Mapping[str, Sequence[Bag]]
+    """By the name of the input that they are for."""
+    covariates: Mapping[str, object] = {}
+
+    @classmethod
+    def of(cls, slides: Sequence[Mapping[str, Bag]], covariates: Mapping[str, object]) -> "Case":
+        return cls({name: [bags[name] for bags in slides] for name in slides[0]}, covariates)
+
+
+class Fitted(NamedTuple):
+    """A member's weights."""
+
+    predictor: Predictor
+    novelty: Novelty
 
 
 class Model:
     """`recipe_files` holds the recipes' networks by digest. Without them the model takes bags only."""
 
-    def __init__(
-        self, config: ModelConfig, classifiers: Sequence[Classifier], recipe_files: Mapping[str, Path]
-    ) -> None:
-        self.config, self.classifiers, self.recipe_files = config, list(classifiers), dict(recipe_files)
+    def __init__(self, config: ModelConfig, fitted: Sequence[Fitted], recipe_files: Mapping[str, Path]) -> None:
+        self.config, self.fitted, self.recipe_files = config, list(fitted), dict(recipe_files)
         self._extractor: Extractor | None = None
         self._extractor_lock = threading.Lock()
 
     @property
     def device(self) -> torch.device:
-        return self.classifiers[0].mean.device
+        return self.fitted[0].predictor.mean.device
 
     @property
     def takes_slides(self) -> bool:
@@ -51,27 +67,49 @@ class Model:
                 f"{uri}: this is a tile model; use it with `predict` on tiles, or `extract --detector`"
             )
 
-    def probabilities(self, case: Case) -> np.ndarray:
-        """One probability per class: the mean over members."""
-        return self._mean(case, lambda classifier, bag: classifier.probabilities(bag)[0])
+    def answer(self, case: Case) -> Answers:
+        """One row."""
+        found = []
+        for member, (predictor, novelty), bag in self._members(case):
+            parts = zip(*predictor.outputs(bag), member.calibrations, strict=True)
+            targets = [calibrated(outputs.numpy(), own, embedding.numpy()) for outputs, embedding, own in parts]
+            unusual = any(each.is_unusual(case.covariates.get(each.name)) for each in member.covariates)
+            found.append(Answers(targets, novelty.scores(predictor.mean_tile(bag)), np.array([unusual])))
+        return self._combined(found)
 
-    def tile_probabilities(self, case: Case) -> np.ndarray:
-        """(tiles, classes): each tile passed through the model alone."""
-        return self._mean(case, Classifier.tile_probabilities)
+    def tile_answers(self, case: Case) -> Answers:
+        """A row a tile, each passed through the model alone."""
+        found = []
+        for member, (predictor, novelty), bag in self._members(case):
+            parts = zip(predictor.tile_outputs(bag), member.calibrations, strict=True)
+            scores = np.zeros(len(bag.features))
+            if self.config.unit == "tile":  # a patient model's limit is for whole bags
+                scores = novelty.scores(predictor.standardised(bag.features.numpy()))
+            targets = [calibrated(outputs.numpy(), own) for outputs, own in parts]
+            found.append(Answers(targets, scores, np.zeros(len(scores), bool)))
+        return self._combined(found)
 
-    def attention(self, case: Case, shown: int) -> np.ndarray:
+    def attention(self, case: Case, target: int, shown: int) -> np.ndarray:
         """Each tile's share of the pooling, in the order of the case's slides and their tiles."""
-        return self._mean(case, lambda classifier, bag: classifier.attention(bag, shown))
+        parts = [m.weight * own.predictor.attention(bag, shown, target).numpy() for m, own, bag in self._members(case)]
+        return np.sum(parts, axis=0)
 
-    def _mean(self, case: Case, output: Callable[[Classifier, Packed], torch.Tensor]) -> np.ndarray:
-        parts = [
-            member.weight
-            * output(classifier, patient_input(case[member.input], with_positions=member.with_positions)).numpy()
-            for member, classifier in zip(self.config.members, self.classifiers, strict=True)
-        ]
-        if not np.isfinite(total := np.sum(parts, axis=0)).all():
+    def imputed(self, covariates: Mapping[str, object]) -> str:
+        """The covariates for which the training patients' mean stands in."""
+        return ",".join(each.name for each in self.config.covariates if each.parsed(covariates.get(each.name)) is None)
+
+    def _members(self, case: Case) -> Iterator[tuple[Member, Fitted, Packed]]:
+        for member, fitted in zip(self.config.members, self.fitted, strict=True):
+            bag = patient_input(case.bags[member.input], with_positions=member.with_positions)
+            yield member, fitted, bag._replace(covariates=covariate_input(member.covariates, case.covariates))
+
+    def _combined(self, found: list[Answers]) -> Answers:
+        if not all(
+            np.isfinite(own).all() for each in found for own in (each.novelty, *(a.values for a in each.targets))
+        ):
             raise HistoflowError("the features are far outside the range that the model was trained on")
-        return total
+        thresholds = [self.config.threshold(place) for place in range(len(self.config.targets))]
+        return combined(found, [member.weight for member in self.config.members], thresholds)
 
     def input_for(self, bag: Bag, source: object, hint: str | None = None) -> Input:
         """The input that this bag was made for. `hint` names it where bags without a recipe cannot be told apart."""

@@ -1,99 +1,127 @@
-"""A model's probabilities for a set of patients, and their scores."""
+"""A model's answers for a set of patients and one target, and their scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from histoflow.cohorts.labels import label_key, order_classes
+from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.tables import Value
+from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
-from histoflow.inference.config import ModelConfig
-from histoflow.stats.bootstrap import Estimate, estimates, mean_over_folds, resample
-from histoflow.stats.metrics import Values, classification_metrics, predicted_classes
+from histoflow.inference.answers import Answer
+from histoflow.stats.bootstrap import Estimate, estimates, resample
+from histoflow.stats.metrics import (
+    Values,
+    classification_metrics,
+    predicted_classes,
+    probability_metrics,
+    ranked_classes,
+    weighted_mean,
+)
+from histoflow.stats.regression import regression_metrics
+
+SET_SEPARATOR = "|"
 
 
 @dataclass(frozen=True)
 class Predictions:
-    target: str
-    classes: Sequence[str]
-    threshold: float
+    target: Target
     patient_ids: Sequence[str]
-    probabilities: np.ndarray
-    labels: Sequence[str | None] | None = None
+    """Rows are tiles where IDs repeat, and those of one ID are resampled together."""
+    answer: Answer
+    labels: Sequence[Value | None] | None = None
     details: dict[str, Sequence[Any]] = field(default_factory=dict)
     """Further columns, such as `fold`."""
-    id_column: str | None = "patient_id"
-    """Rows are tiles where IDs repeat, and those of one ID are resampled together."""
 
-    @classmethod
-    def of(
-        cls,
-        config: ModelConfig,
-        patient_ids: Sequence[str],
-        probabilities: ArrayLike,
-        labels: Sequence[str | None] | None = None,
-        **details: Sequence[Any],
-    ) -> "Predictions":
-        table = np.reshape(probabilities, (len(patient_ids), len(config.classes)))
-        return cls(config.target, config.classes, config.threshold, patient_ids, table, labels, details)
+    @property
+    def classes(self) -> list[str]:
+        return self.target.classes
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.answer.values
 
     @property
     def predicted(self) -> np.ndarray:
-        return predicted_classes(self.probabilities, self.threshold)
+        """Class numbers, or estimates."""
+        if not self.classes:
+            return self.answer.values[:, 0]
+        return predicted_classes(self.probabilities) if self.answer.called is None else self.answer.called
 
-    @property
+    @cached_property
     def truth(self) -> np.ndarray:
-        """Class numbers, in the model's order."""
-        return class_numbers(self.labels or [], self.classes, f"column '{self.target}'")
+        """Class numbers in the model's order, or values. Every row must have a label."""
+        if not self.classes:
+            return np.array(self.labels, float)
+        return class_numbers(self.labels or [], self.classes, f"column '{self.target.name}'")
 
-    def rows(self) -> list[dict[str, Any]]:
-        columns: dict[str, Sequence[Any]] = {self.id_column: self.patient_ids} if self.id_column else {}
-        columns |= self.details
-        if self.labels is not None:
-            columns[self.target] = self.labels
-        columns[f"{self.target}_pred"] = [self.classes[number] for number in self.predicted]
-        for name, values in zip(self.classes, self.probabilities.T, strict=True):
-            columns[f"{self.target}_prob_{name}"] = values.tolist()
-        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    def columns(self) -> dict[str, Sequence[Any]]:
+        name, bounds = self.target.name, self.answer.bounds
+        columns: dict[str, Sequence[Any]] = {} if self.labels is None else {name: self.labels}
+        if not self.classes:
+            columns[f"{name}_pred"] = self.predicted.tolist()
+            for end, values in zip(("low", "high"), () if bounds is None else bounds.T, strict=False):
+                columns[f"{name}_{end}"] = [float(value) if np.isfinite(value) else None for value in values]
+            return columns
+        columns[f"{name}_pred"] = [self.classes[number] for number in self.predicted]
+        for label, values in zip(self.classes, self.probabilities.T, strict=True):
+            columns[f"{name}_prob_{label}"] = values.tolist()
+        if (sets := self.answer.sets) is not None:
+            rows = zip(ranked_classes(self.probabilities), sets, strict=True)
+            columns[f"{name}_set"] = [
+                SET_SEPARATOR.join(self.classes[k] for k in order if kept[k]) for order, kept in rows
+            ]
+        return columns
 
     def subset(self, places: Sequence[int]) -> "Predictions":
         return replace(
             self,
             patient_ids=[self.patient_ids[place] for place in places],
-            probabilities=self.probabilities[list(places)],
+            answer=self.answer.rows(places),
             labels=self.labels and [self.labels[place] for place in places],
             details={name: [values[place] for place in places] for name, values in self.details.items()},
         )
 
-    def grouped_by(self, column: str) -> dict[str, "Predictions"]:
-        places: dict[str, list[int]] = {}
-        for place, value in enumerate(self.details[column]):
-            places.setdefault(value, []).append(place)
-        return {value: self.subset(places[value]) for value in order_classes(places)}
+    def labelled(self) -> "Predictions":
+        return self.subset([place for place, label in enumerate(self.labels or []) if label is not None])
 
     def resampled(self, seed: int = 0) -> Values:
-        truth, predicted = self.truth, self.predicted
+        """Every row must have a label."""
         ids, owners = np.unique(self.patient_ids, return_inverse=True)
-        return resample(
-            lambda weights: classification_metrics(truth, self.probabilities, predicted, self.classes, weights),
-            len(ids),
-            seed,
-            owners,
-        )
+        return resample(self._class_metrics if self.classes else self._number_metrics, len(ids), seed, owners)
 
     def scores(self) -> dict[str, Estimate]:
         return estimates(self.resampled())
 
-    def fold_mean_scores(self) -> dict[str, Estimate]:
-        folds = [fold.resampled(seed) for seed, fold in enumerate(self.grouped_by("fold").values())]
-        return {f"{name}_fold_mean": value for name, value in estimates(mean_over_folds(folds)).items()}
+    def _class_metrics(self, weights: np.ndarray) -> Values:
+        truth, probabilities = self.truth, self.probabilities
+        sets, uncalibrated = self.answer.sets, self.answer.uncalibrated
+        found = classification_metrics(truth, probabilities, self.predicted, self.classes, weights)
+        found |= probability_metrics(truth, probabilities, weights)
+        if uncalibrated is not None:
+            before = probability_metrics(truth, uncalibrated, weights)
+            found |= {f"{name}_uncalibrated": values for name, values in before.items()}
+        if sets is not None:
+            found["set_coverage"] = weighted_mean(sets[np.arange(len(truth)), truth], weights)
+            found["set_size"] = weighted_mean(sets.sum(axis=1), weights)
+        return found
+
+    def _number_metrics(self, weights: np.ndarray) -> Values:
+        found, bounds = regression_metrics(self.truth, self.predicted, weights), self.answer.bounds
+        if bounds is not None and np.isfinite(bounds).all():
+            found["interval_coverage"] = weighted_mean(
+                (bounds[:, 0] <= self.truth) & (self.truth <= bounds[:, 1]), weights
+            )
+            found["interval_width"] = weighted_mean(bounds[:, 1] - bounds[:, 0], weights)
+        return found
 
 
-def class_numbers(labels: Sequence[str | None], classes: Sequence[str], source: str) -> np.ndarray:
+def class_numbers(labels: Sequence[Value | None], classes: Sequence[str], source: str) -> np.ndarray:
     numbers = {label_key(name): number for number, name in enumerate(classes)}
-    keys = {label: label_key(label or "") for label in set(labels)}
+    keys = {label: label_key(str(label or "")) for label in set(labels)}
     if unknown := sorted(str(label) for label, key in keys.items() if key not in numbers):
         raise HistoflowError(f"{source} has {listed(unknown)}, but the model's classes are {listed(classes, 12)}")
     return np.array([numbers[keys[label]] for label in labels], int)

@@ -4,16 +4,16 @@ import base64
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, checked_bag, read_bag
 from histoflow.features.images import Tile
-from histoflow.inference.model import Model
-from histoflow.inference.predictions import Predictions
+from histoflow.inference.answers import Answers, stacked
+from histoflow.inference.model import Case, Model
+from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
 
 SLIDE_ROOT_VARIABLE = "HISTOFLOW_SLIDE_ROOT"
@@ -25,7 +25,7 @@ def bag_columns(model: Model) -> dict[str, str]:
     return {each.name: f"bag_{each.name}" if len(inputs) > 1 else "bag" for each in inputs}
 
 
-def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> Predictions:
+def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> CohortPredictions:
     """An answer for each row. Rows that share a `patient_id` are one patient's slides, and share an answer."""
     if not rows:
         raise HistoflowError(f"the request has no rows with {_choices(model)}")
@@ -35,30 +35,46 @@ def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | N
     cases: dict[object, list[int]] = {}
     for place, row in enumerate(given):
         cases.setdefault(str(row["patient_id"]) if "patient_id" in row else place, []).append(place)
-    probabilities: dict[int, np.ndarray] = {}
+    found: dict[int, tuple[Answers, str]] = {}
     for places in cases.values():
+        covariates = _covariates_of(model, {place + 1: given[place] for place in places})
         slides = [_bags_of(model, given[place], f"row {place + 1}", slide_root) for place in places]
-        result = model.probabilities({name: [bags[name] for bags in slides] for name in slides[0]})
-        probabilities |= dict.fromkeys(places, result)
+        found |= dict.fromkeys(places, (model.answer(Case.of(slides, covariates)), model.imputed(covariates)))
     patient_ids = [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in given]
-    return Predictions.of(model.config, patient_ids, [probabilities[place] for place in range(len(given))])
+    answers, imputed = zip(*(found[place] for place in range(len(given))), strict=True)
+    details: dict[str, Sequence[Any]] = {"imputed": imputed} if model.config.covariates else {}
+    return CohortPredictions.of(model.config, patient_ids, stacked(answers), details=details)
 
 
-def _tile_answer(model: Model, rows: Sequence[Mapping[str, Any]]) -> Predictions:
+def _covariates_of(model: Model, rows: Mapping[int, Mapping[str, Any]]) -> dict[str, object]:
+    """From one patient's rows, by their numbers."""
+    found: dict[str, object] = {}
+    for (number, row), covariate in product(rows.items(), model.config.covariates):
+        try:
+            value = covariate.parsed(row.get(covariate.name))
+        except HistoflowError as error:
+            raise HistoflowError(f"row {number}: {error}") from None
+        if value is not None and found.setdefault(covariate.name, value) != value:
+            raise HistoflowError(f"row {number}: an earlier row gives this patient another {covariate.name}")
+    return found
+
+
+def _tile_answer(model: Model, rows: Sequence[Mapping[str, Any]]) -> CohortPredictions:
     if lacking := [number for number, row in enumerate(rows, 1) if "tile" not in row]:
         raise HistoflowError(f"row {lacking[0]}: send tile, the base64 of a PNG or JPEG image")
     tiles = [
         Tile(_binary(row["tile"], f"row {number}", "an image"), f"row {number}") for number, row in enumerate(rows, 1)
     ]
-    return replace(Predictions.of(model.config, [""] * len(rows), classify_tiles(model, tiles)), id_column=None)
+    return replace(CohortPredictions.of(model.config, [""] * len(rows), classify_tiles(model, tiles)), id_column=None)
 
 
 def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path | None) -> dict[str, Bag]:
     inputs = model.config.inputs
     if len(inputs) == 1 and f"bag_{inputs[0].name}" in row and "bag" not in row:
-        row = {("bag" if column.startswith("bag_") else column): value for column, value in row.items()}
+        row = {("bag" if column == f"bag_{inputs[0].name}" else column): value for column, value in row.items()}
     columns = bag_columns(model)
-    sent = {column for column in row if column in ("slide", "features") or column.startswith("bag")}
+    bag_names = {"bag", *(f"bag_{each.name}" for each in inputs)}
+    sent = {column for column in row if column in ("slide", "features") or column in bag_names}
     if sent == {"slide"}:
         extracted = model.extract(_confined(str(row["slide"]), slide_root), _mpp(row, where))
         return {name: each.bag for name, each in extracted.items()}

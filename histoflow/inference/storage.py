@@ -14,25 +14,26 @@ from histoflow.errors import HistoflowError, one_line
 from histoflow.features.bags import Bag, read_bag, write_bag
 from histoflow.features.folder import recipe_file
 from histoflow.files import write_json
-from histoflow.inference.config import FORMAT_VERSION, ModelConfig
-from histoflow.inference.model import Model
-from histoflow.nets.classifier import Classifier
+from histoflow.inference.config import FORMAT_VERSION, Member, ModelConfig
+from histoflow.inference.model import Case, Fitted, Model
+from histoflow.nets.predictor import Predictor
+from histoflow.stats.novelty import Novelty
 
 _EXAMPLE_TILES = 4
 
 
 def save_model(model: Model, folder: Path) -> None:
     write_json(folder / "model.json", model.config.model_dump(mode="json"))
-    for number, classifier in enumerate(model.classifiers):
-        save_file(classifier.state_dict(), folder / f"member-{number}.safetensors")
+    for number, (predictor, novelty) in enumerate(model.fitted):
+        limits = {f"novelty.{name}": torch.from_numpy(values) for name, values in novelty._asdict().items()}
+        save_file(predictor.state_dict() | limits, folder / f"member-{number}.safetensors")
     for digest, source in model.recipe_files.items():
         (folder / "recipe").mkdir(exist_ok=True)
         shutil.copyfile(source, recipe_file(folder, digest))
     example = example_bags(model)
     for name, bag in example.items():
         write_bag(bag, folder / "example" / f"{name}.h5")
-    answer = model.probabilities({name: [bag] for name, bag in example.items()})
-    write_json(folder / "example/probabilities.json", answer.tolist())
+    write_json(folder / "example/answer.json", _example_answer(model, example))
 
 
 def load_model(folder: Path, device: torch.device) -> Model:
@@ -41,18 +42,13 @@ def load_model(folder: Path, device: torch.device) -> Model:
         if content.get("format_version") != FORMAT_VERSION:
             raise HistoflowError(f"{folder}: model format {content.get('format_version')} needs a newer histoflow")
         config = validated(ModelConfig, content, folder / "model.json")
-        widths = {each.name: each.width for each in config.inputs}
-        classifiers = []
-        for number, member in enumerate(config.members):
-            with torch.device("meta"):  # skips drawing random weights that would be replaced at once
-                classifier = Classifier(member.architecture, widths[member.input], len(config.classes), member.network)
-            # Copied out of the mapped file, whose alignment would change the last digits of a result.
-            weights = {key: value.clone() for key, value in load_file(folder / f"member-{number}.safetensors").items()}
-            classifier.load_state_dict(weights, assign=True)
-            classifiers.append(classifier.to(device).eval())
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        fitted = [
+            _load_member(config, member, folder / f"member-{number}.safetensors", device)
+            for number, member in enumerate(config.members)
+        ]
+    except (OSError, ValueError, RuntimeError, KeyError, SafetensorError) as error:
         raise HistoflowError(f"{folder}: the model's files are missing or damaged: {one_line(error)}") from error
-    return Model(config, classifiers, {file.stem: file for file in folder.glob("recipe/*.safetensors")})
+    return Model(config, fitted, {file.stem: file for file in folder.glob("recipe/*.safetensors")})
 
 
 def check_model(folder: Path, tolerance: float) -> None:
@@ -60,10 +56,9 @@ def check_model(folder: Path, tolerance: float) -> None:
     model = load_model(folder, torch.device("cpu"))
     if model.recipe_files:
         model.sources()
-    answer = model.probabilities(
-        {each.name: [read_bag(folder / f"example/{each.name}.h5")] for each in model.config.inputs}
-    )
-    difference = np.abs(answer - json.loads((folder / "example/probabilities.json").read_bytes())).max()
+    bags = {each.name: read_bag(folder / f"example/{each.name}.h5") for each in model.config.inputs}
+    stored = np.array(json.loads((folder / "example/answer.json").read_bytes()))
+    difference = (np.abs(_example_answer(model, bags) - stored) / np.maximum(np.abs(stored), 1)).max()
     if difference > tolerance:
         raise HistoflowError(f"{folder}: the answer for its stored example is off by {difference:.2g}")
 
@@ -71,9 +66,7 @@ def check_model(folder: Path, tolerance: float) -> None:
 def example_bags(model: Model) -> dict[str, Bag]:
     """Random numbers at the features' scale, and no patient's data."""
     rng = np.random.default_rng(0)
-    scalers = {
-        member.input: classifier for member, classifier in zip(model.config.members, model.classifiers, strict=True)
-    }
+    scalers = {member.input: own.predictor for member, own in zip(model.config.members, model.fitted, strict=True)}
     coords = 512 * np.stack(np.divmod(np.arange(_EXAMPLE_TILES), 2), axis=1)
     bags = {}
     for each in model.config.inputs:
@@ -82,3 +75,31 @@ def example_bags(model: Model) -> dict[str, Bag]:
         noise = 0.1 * rng.standard_normal((_EXAMPLE_TILES, each.width), np.float32)
         bags[each.name] = Bag(mean + scale * noise, coords, each.recipe)
     return bags
+
+
+def example_covariates(model: Model) -> dict[str, object]:
+    """A middling number, and a level that every member knows."""
+    found: dict[str, object] = {}
+    for each in model.config.covariates:
+        known = [
+            set(own.levels) for member in model.config.members for own in member.covariates if own.name == each.name
+        ]
+        found[each.name] = min(set.intersection(*known), default="") if each.levels else round(each.centres[0], 2)
+    return found
+
+
+def _example_answer(model: Model, bags: dict[str, Bag]) -> list[float]:
+    answers = model.answer(Case.of([bags], example_covariates(model)))
+    return np.concatenate([*(own.values[0] for own in answers.targets), answers.novelty]).tolist()
+
+
+def _load_member(config: ModelConfig, member: Member, file: Path, device: torch.device) -> Fitted:
+    width = next(each.width for each in config.inputs if each.name == member.input)
+    classes, columns = [len(each.classes) for each in config.targets], sum(each.width for each in member.covariates)
+    with torch.device("meta"):  # skips drawing random weights that would be replaced at once
+        predictor = Predictor(member.architecture, width, classes, member.network, columns)
+    # Copied out of the mapped file, whose alignment would change the last digits of a result.
+    weights = {key: value.clone() for key, value in load_file(file).items()}
+    novelty = Novelty._make(weights.pop(f"novelty.{name}").numpy() for name in Novelty._fields)
+    predictor.load_state_dict(weights, assign=True)
+    return Fitted(predictor.to(device).eval(), novelty)

@@ -1,7 +1,7 @@
 """Tile models: classifying loose tiles, and becoming a detector."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -10,34 +10,37 @@ from histoflow.features.bags import Bag
 from histoflow.features.detector import DetectorHead
 from histoflow.features.images import Tile
 from histoflow.features.recipe import Detector, Look, Recipe
-from histoflow.inference.model import Model
+from histoflow.inference.answers import Answers
+from histoflow.inference.model import Case, Model
 from histoflow.nets.tile_vote import TileVote
+from histoflow.stats.calibration import Calibration
 
 if TYPE_CHECKING:
     from histoflow.features.backbones import Backbone
 
 
-def classify_tiles(model: Model, tiles: Sequence[Tile]) -> np.ndarray:
-    """(tiles, classes)"""
+def classify_tiles(model: Model, tiles: Sequence[Tile]) -> Answers:
     from histoflow.features.loose import LooseTiles
 
     recipe, extractor = tile_recipe(model), model.extractor()
     features = LooseTiles(tiles, recipe, extractor.encoder(recipe).crop).features(extractor)
-    return model.tile_probabilities({model.config.inputs[0].name: [Bag(features)]})
+    return model.tile_answers(Case({model.config.inputs[0].name: [Bag(features)]}))
 
 
 def as_detector(model: Model, uri: str) -> tuple[Detector, dict[str, "Backbone | DetectorHead"]]:
     """The detector's entry for a recipe, and its networks by digest."""
-    config, classifier = model.config, model.classifiers[0].cpu()
-    if config.unit != "tile" or len(config.classes) != 2 or not isinstance(classifier.net, TileVote):
+    config, predictor = model.config, model.fitted[0].predictor.cpu()
+    classes, calibration = config.targets[0].classes, config.members[0].calibrations[0]
+    if config.unit != "tile" or len(classes) != 2 or not isinstance(calibration, Calibration):
         raise HistoflowError(f"{uri}: a detector is a two-class model from `train-tiles`; --positive makes two of many")
-    layer = classifier.net.head.requires_grad_(False)
-    weight = layer.weight.double().numpy() / classifier.scale.double().numpy()
-    bias = layer.bias.double().numpy() - weight @ classifier.mean.double().numpy()
-    head = DetectorHead(np.concatenate([0 * weight, weight]), np.append(0.0, bias))
+    layer = cast(TileVote, predictor.net).head.requires_grad_(False)
+    weight = layer.weight.double().numpy() / predictor.scale.double().numpy()
+    bias = layer.bias.double().numpy() - weight @ predictor.mean.double().numpy()
+    weight, bias = np.concatenate([0 * weight, weight]), np.append(0.0, bias)
+    head = DetectorHead(weight / calibration.temperature, bias / calibration.temperature + np.log(calibration.shares))
     look = tile_recipe(model).model_dump(include=set(Look.model_fields))
     detector = Detector(
-        **look, uri=uri, head=head.digest, keep=1, kept_class=config.classes[1], threshold=config.threshold
+        **look, uri=uri, head=head.digest, keep=1, kept_class=classes[1], threshold=calibration.threshold
     )
     return detector, {**model.sources()[0].parts, head.digest: head}
 

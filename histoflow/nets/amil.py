@@ -6,10 +6,10 @@ a_i = Linear(tanh(Linear(h_i)))        z = Linear(sum_i softmax(a / t)_i h_i),  
 import torch
 from torch import Tensor, nn
 
-from histoflow.nets.base import MilNet, Packed, attention_pool
+from histoflow.nets.base import Packed, PoolingNet, attention_pool
 
 
-class Amil(MilNet):
+class Amil(PoolingNet):
     def __init__(self, width: int, outputs: int, *, hidden: int, dropout: float) -> None:
         super().__init__()
         self.scorer = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))
@@ -18,10 +18,10 @@ class Amil(MilNet):
         self.head = nn.Linear(width, outputs)
         nn.init.zeros_(self.head.weight)
 
-    def forward(self, bags: Packed) -> Tensor:
-        return self.head(self.dropout(attention_pool(self._scores(bags), bags.features, bags.lengths)))
+    def pooled(self, bags: Packed) -> Tensor:
+        return self.dropout(attention_pool(self._scores(bags), bags.features, bags.lengths))
 
-    def attention(self, bag: Packed, shown: int) -> Tensor:
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         return self._scores(bag).softmax(dim=0)
 
     def _scores(self, bags: Packed) -> Tensor:

@@ -2,34 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-
-@dataclass(frozen=True)
-class Criterion:
-    """Class-weighted cross-entropy for some of a batch's bags.
-
-    Divided by the batch size and not by the sum of weights, which would cancel them in a batch of one.
-    """
-
-    labels: Sequence[int]
-    class_weights: Sequence[float]
-    batch_size: int
-
-    def __call__(self, outputs: Tensor) -> Tensor:
-        return self.inherited(outputs, [1] * len(self.labels))
-
-    def inherited(self, outputs: Tensor, lengths: list[int]) -> Tensor:
-        """For an output per tile, each with its bag's label. Bags count equally, whatever their size."""
-        logits, sizes = class_logits(outputs.float()), torch.tensor(lengths, device=outputs.device)
-        truth = sizes.new_tensor(self.labels).repeat_interleave(sizes, output_size=len(logits))
-        losses = functional.cross_entropy(logits, truth, logits.new_tensor(self.class_weights), reduction="none")
-        return (losses / sizes.repeat_interleave(sizes, output_size=len(logits))).sum() / self.batch_size
+from histoflow.nets.criteria import Criteria
 
 
 class Packed(NamedTuple):
@@ -40,43 +18,84 @@ class Packed(NamedTuple):
     positions: Tensor | None
     """(tiles, 2), each slide scaled to [0, 1]."""
     lengths: list[int]
+    covariates: Tensor | None = None
+    """(bags, columns)"""
 
     def to(self, device: torch.device) -> "Packed":
-        return Packed(
-            self.features.to(device), None if self.positions is None else self.positions.to(device), self.lengths
+        positions, covariates = (
+            None if part is None else part.to(device) for part in (self.positions, self.covariates)
         )
+        return Packed(self.features.to(device), positions, self.lengths, covariates)
+
+    def tiles(self, rows: Tensor | slice) -> "Packed":
+        """Some of a single bag's tiles."""
+        features, positions = self.features[rows], None if self.positions is None else self.positions[rows]
+        return Packed(features, positions, [len(features)], self.covariates)
 
 
 def pack(bags: Sequence[Packed]) -> Packed:
-    positions = [bag.positions for bag in bags if bag.positions is not None]
-    lengths = [length for bag in bags for length in bag.lengths]
-    return Packed(torch.cat([bag.features for bag in bags]), torch.cat(positions) if positions else None, lengths)
+    def joined(parts: list[Tensor | None]) -> Tensor | None:
+        return None if parts[0] is None else torch.cat([part for part in parts if part is not None])
+
+    return Packed(
+        torch.cat([bag.features for bag in bags]),
+        joined([bag.positions for bag in bags]),
+        [length for bag in bags for length in bag.lengths],
+        joined([bag.covariates for bag in bags]),
+    )
 
 
 class MilNet(nn.Module, ABC):
     """Built as `Net(width, outputs, **settings)`. Two classes have one output, a logit; more have one each."""
 
     uses_positions: ClassVar[bool] = False
+    takes_numbers: ClassVar[bool] = True
+    takes_covariates: ClassVar[bool] = True
+
+    @classmethod
+    def for_targets(cls, width: int, outputs: list[int], settings: dict[str, Any]) -> "MilNet":
+        """By default all targets share one pooling."""
+        return cls(width, sum(outputs), **settings)
 
     @abstractmethod
     def forward(self, bags: Packed) -> Tensor:
-        """Logits (bags, outputs)."""
+        """(bags, outputs)"""
 
-    def loss(self, bags: Packed, criterion: Criterion) -> Tensor:
-        return criterion(self(bags))
+    def loss(self, bags: Packed, criteria: Criteria) -> Tensor:
+        return criteria(self(bags))
 
-    def attention(self, bag: Packed, shown: int) -> Tensor:
+    def embedded(self, bags: Packed) -> tuple[Tensor, list[Tensor]]:
+        """The outputs, and the vectors (bags, d) that they come from: one for all targets, or one for each."""
+        return self(bags), [mean_pool(bags)]
+
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         """Each tile's share of one bag's pooling for the class `shown`. They sum to 1, and by default are equal."""
         return bag.features.new_full((len(bag.features),), 1 / len(bag.features))
 
     def alone(self, bag: Packed) -> Tensor:
-        """Logits (tiles, outputs) of each tile passed through the network as a bag of its own."""
+        """The outputs (tiles, outputs) of each tile passed through the network as a bag of its own."""
         return self(bag._replace(lengths=[1] * len(bag.features)))
 
 
-def class_logits(outputs: Tensor) -> Tensor:
-    """One logit z becomes (0, z), whose softmax is the sigmoid and whose cross-entropy is the binary one."""
-    return functional.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
+class PoolingNet(MilNet):
+    """A linear head on one vector a bag."""
+
+    head: nn.Linear
+
+    @abstractmethod
+    def pooled(self, bags: Packed) -> Tensor:
+        """(bags, d)"""
+
+    def forward(self, bags: Packed) -> Tensor:
+        return self.head(self.pooled(bags))
+
+    def embedded(self, bags: Packed) -> tuple[Tensor, list[Tensor]]:
+        pooled = self.pooled(bags)
+        return self.head(pooled), [pooled]
+
+
+def mean_pool(bags: Packed) -> Tensor:
+    return torch.stack([bag.mean(dim=0) for bag in bags.features.split(bags.lengths)])
 
 
 def attention_pool(scores: Tensor, values: Tensor, lengths: list[int]) -> Tensor:

@@ -7,15 +7,21 @@ exclude each other, every other class's classifier must also reject that class's
     loss = bag_weight * L(z, y) + (1 - bag_weight) * tile loss
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from histoflow.nets.abmil import GatedAttention, embedding
-from histoflow.nets.base import Criterion, MilNet, Packed, attention_pool
+from histoflow.nets.base import Packed, attention_pool
+from histoflow.nets.criteria import Criteria
+from histoflow.nets.side_by_side import OneTargetNet
 
 
-class Clam(MilNet):
+class Clam(OneTargetNet):
+    takes_numbers = False
+
     def __init__(
         self,
         width: int,
@@ -37,10 +43,16 @@ class Clam(MilNet):
     def forward(self, bags: Packed) -> Tensor:
         return self._logits(*self._scored(bags), bags.lengths)
 
-    def attention(self, bag: Packed, shown: int) -> Tensor:
+    def embedded(self, bags: Packed) -> tuple[Tensor, list[Tensor]]:
+        tiles, scores = self._scored(bags)
+        branches = [attention_pool(own, tiles, bags.lengths) for own in scores.T]
+        return self._logits(tiles, scores, bags.lengths), [torch.stack(branches).mean(dim=0)]
+
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         return self._scored(bag)[1][:, shown].softmax(dim=0)
 
-    def loss(self, bags: Packed, criterion: Criterion) -> Tensor:
+    def loss(self, bags: Packed, criteria: Criteria) -> Tensor:
+        (criterion,) = criteria.parts
         tiles, scores = self._scored(bags)
         each = zip(self.tile_head(tiles).split(bags.lengths), scores.split(bags.lengths), criterion.labels, strict=True)
         tile_loss = torch.stack([self._tile_loss(*bag) for bag in each]).sum() / criterion.batch_size
@@ -59,10 +71,11 @@ class Clam(MilNet):
         pooled = torch.stack([attention_pool(scores[:, c], logits[:, c], lengths) for c in range(self.classes)], dim=1)
         return pooled.diff(dim=1) if self.classes == 2 else pooled
 
-    def _tile_loss(self, logits: Tensor, scores: Tensor, label: int) -> Tensor:
+    def _tile_loss(self, logits: Tensor, scores: Tensor, given: float) -> Tensor:
         k = min(self.k, len(logits) // 2)  # the two ends of a small bag must not overlap
-        if not k:
+        if not k or math.isnan(given):
             return 0 * logits.sum()
+        label = int(given)
         ranked = logits.gather(0, scores.argsort(dim=0, descending=True))
         own = (functional.softplus(-ranked[:k, label]).mean() + functional.softplus(ranked[-k:, label]).mean()) / 2
         if self.classes == 2:

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histoflow.nets.base import Criterion, MilNet, Packed
+from histoflow.nets.base import Packed, PoolingNet
+from histoflow.nets.criteria import Criteria
 
 
 class Layer(nn.Module):
@@ -54,7 +55,7 @@ class Layer(nn.Module):
         return tokens + self.feed_forward(tokens), bags
 
 
-class Ctmil(MilNet):
+class Ctmil(PoolingNet):
     uses_positions = True
 
     def __init__(
@@ -82,19 +83,19 @@ class Ctmil(MilNet):
         )
         self.head, self.tile_head = nn.Linear(dim, outputs), nn.Linear(dim, outputs)
 
-    def forward(self, bags: Packed) -> Tensor:
-        return self.head(self._encode(bags, cls_only=True)[0])
+    def pooled(self, bags: Packed) -> Tensor:
+        return self._encode(bags, cls_only=True)[0]
 
-    def loss(self, bags: Packed, criterion: Criterion) -> Tensor:
+    def loss(self, bags: Packed, criteria: Criteria) -> Tensor:
         if not self.auxiliary_weight:
-            return super().loss(bags, criterion)
+            return super().loss(bags, criteria)
         tokens, last_qkv = self._encode(bags, cls_only=False)
         lengths = [length + 1 for length in bags.lengths]
         tile_logits = self.tile_head(tokens).split(lengths)
         pooled = [_cls_attention(qkv) @ logits[1:] for qkv, logits in zip(last_qkv, tile_logits, strict=True)]
-        return criterion(self.head(tokens[_starts(lengths)])) + self.auxiliary_weight * criterion(torch.stack(pooled))
+        return criteria(self.head(tokens[_starts(lengths)])) + self.auxiliary_weight * criteria(torch.stack(pooled))
 
-    def attention(self, bag: Packed, shown: int) -> Tensor:
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         return _cls_attention(self._encode(bag, cls_only=True)[1][0])
 
     def _encode(self, bags: Packed, *, cls_only: bool) -> tuple[Tensor, list[Tensor]]:

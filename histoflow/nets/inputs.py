@@ -1,10 +1,11 @@
 """From a patient's bags to a network's input, the same in training and in prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
+from histoflow.cohorts.covariates import Covariate, encode
 from histoflow.features.bags import Bag
 from histoflow.nets.base import Packed
 
@@ -16,6 +17,10 @@ def patient_input(bags: Sequence[Bag], *, with_positions: bool) -> Packed:
         return Packed(torch.from_numpy(features), None, [len(features)])
     positions = np.concatenate([_unit_square(np.asarray(bag.coords, float)) for bag in bags])
     return Packed(torch.from_numpy(features), torch.from_numpy(positions).float(), [len(features)])
+
+
+def covariate_input(covariates: Sequence[Covariate], values: Mapping[str, object]) -> torch.Tensor | None:
+    return torch.from_numpy(encode(covariates, values))[None] if covariates else None
 
 
 def _unit_square(coords: np.ndarray) -> np.ndarray:

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from histoflow.nets.base import MilNet, Packed
+from histoflow.nets.base import Packed
+from histoflow.nets.side_by_side import OneTargetNet
 
 
-class MaxPool(MilNet):
+class MaxPool(OneTargetNet):
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
         self.head = nn.Linear(width, outputs)
@@ -15,7 +16,7 @@ class MaxPool(MilNet):
     def forward(self, bags: Packed) -> Tensor:
         return torch.stack([bag.amax(dim=0) for bag in self.head(bags.features).split(bags.lengths)])
 
-    def attention(self, bag: Packed, shown: int) -> Tensor:
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         logits = self.head(bag.features)[:, min(shown, self.head.out_features - 1)]
         decisive = (logits == logits.max()).float()
         return decisive / decisive.sum()

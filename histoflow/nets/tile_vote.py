@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from histoflow.nets.base import Criterion, MilNet, Packed, class_logits
+from histoflow.nets.base import Packed
+from histoflow.nets.criteria import Criteria, class_logits
+from histoflow.nets.side_by_side import OneTargetNet
 
 _SMALLEST_SHARE = 1e-7
 
 
-class TileVote(MilNet):
+class TileVote(OneTargetNet):
+    takes_numbers = takes_covariates = False
     threshold: Tensor
 
     def __init__(self, width: int, outputs: int, *, count_votes: bool) -> None:
@@ -32,8 +35,8 @@ class TileVote(MilNet):
             logs = torch.stack([bag.logsumexp(dim=0) for bag in logs.split(bags.lengths)])
         return logs.diff(dim=1) if logs.shape[1] == 2 else logs
 
-    def loss(self, bags: Packed, criterion: Criterion) -> Tensor:
-        return criterion.inherited(self.head(bags.features), bags.lengths)
+    def loss(self, bags: Packed, criteria: Criteria) -> Tensor:
+        return criteria.parts[0].inherited(self.head(bags.features), bags.lengths)
 
     def alone(self, bag: Packed) -> Tensor:
         return self.head(bag.features)

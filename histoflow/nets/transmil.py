@@ -10,11 +10,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from histoflow.nets.base import MilNet, Packed
+from histoflow.nets.base import Packed, PoolingNet
 from histoflow.nets.nystrom import NystromAttention
 
 
-class Transmil(MilNet):
+class Transmil(PoolingNet):
     def __init__(self, width: int, outputs: int, *, dim: int, heads: int, landmarks: int, dropout: float) -> None:
         super().__init__()
         if heads < 1 or dim % heads:
@@ -26,13 +26,13 @@ class Transmil(MilNet):
         self.ppeg = nn.ModuleList(nn.Conv2d(dim, dim, size, padding="same", groups=dim) for size in (7, 5, 3))
         self.head = nn.Linear(dim, outputs)
 
-    def forward(self, bags: Packed) -> Tensor:
+    def pooled(self, bags: Packed) -> Tensor:
         tiles = self.embed(bags.features)
         if len(set(bags.lengths)) == 1:
-            return self._logits(tiles.unflatten(0, (len(bags.lengths), -1)))
-        return torch.cat([self._logits(bag[None]) for bag in tiles.split(bags.lengths)])
+            return self._cls(tiles.unflatten(0, (len(bags.lengths), -1)))
+        return torch.cat([self._cls(bag[None]) for bag in tiles.split(bags.lengths)])
 
-    def attention(self, bag: Packed, shown: int) -> Tensor:
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         """A repeated tile's share goes back to it. The approximation can dip below zero, which counts as none."""
         count = len(bag.features)
         row = self.second.first_row(self.norms[1](self._halfway(self.embed(bag.features)[None])))[0, 1:]
@@ -40,9 +40,9 @@ class Transmil(MilNet):
         shares = row.new_zeros(count).index_add(0, places, row).clamp(min=1e-12)
         return shares / shares.sum()
 
-    def _logits(self, tiles: Tensor) -> Tensor:
+    def _cls(self, tiles: Tensor) -> Tensor:
         tokens = self._halfway(tiles)
-        return self.head(self.norms[2]((tokens + self.second(self.norms[1](tokens)))[:, 0]))
+        return self.norms[2]((tokens + self.second(self.norms[1](tokens)))[:, 0])
 
     def _halfway(self, tiles: Tensor) -> Tensor:
         """From tiles (bags, n, dim) to the second block's input."""

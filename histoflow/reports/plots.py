@@ -28,19 +28,18 @@ def figure_saved_as(path: Path, size: tuple[float, float] = (4.8, 4.6)) -> Itera
             figure.savefig(temporary, format="png")
 
 
-def save_plots(predictions: Predictions, scores: Mapping[str, Estimate], folder: Path) -> None:
-    unit = "patients" if predictions.id_column == "patient_id" else "tiles"
-    title = f"{predictions.target}, {len(predictions.patient_ids):,} held-out {unit}"
-    curves = _curves(predictions)
+def save_class_plots(predictions: Predictions, scores: Mapping[str, Estimate], title: str, stem: str) -> None:
+    """Each file's path starts with `stem`."""
+    curves = _curves(predictions, scores)
     for name, draw in (("roc", draw_roc), ("precision_recall", draw_precision_recall)):
         metric = "auroc" if name == "roc" else "auprc"
-        with figure_saved_as(folder / f"{name}.png") as figure:
+        with figure_saved_as(Path(f"{stem}{name}.png")) as figure:
             axes = figure.subplots()
-            draw(axes, curves)
+            draw(axes, curves if name == "roc" else _curves(predictions, {}))
             macro = "macro " * (len(predictions.classes) > 2)
             axes.set_title(f"{title}\n{macro}{metric.upper()} {with_interval(scores[metric])}")
     side = max(4.6, 2.5 + 0.45 * len(predictions.classes))
-    with figure_saved_as(folder / "confusion.png", (side, side)) as figure:
+    with figure_saved_as(Path(f"{stem}confusion.png"), (side, side)) as figure:
         axes = figure.subplots()
         draw_confusion(axes, predictions)
         axes.set_title(f"{title}\naccuracy {with_interval(scores['accuracy'])}")
@@ -90,14 +89,15 @@ def draw_confusion(axes: Axes, predictions: Predictions) -> None:
     axes.set(xlabel="Predicted", ylabel="True")
 
 
-def _curves(predictions: Predictions) -> Curves:
+def _curves(predictions: Predictions, scores: Mapping[str, Estimate]) -> Curves:
     """The positive class, or each class against the rest. A class with no case, or every case, has no curve."""
-    classes, truth = predictions.classes, predictions.truth
-    return {
-        f"{name} (n = {(truth == number).sum()})": (truth == number, predictions.probabilities[:, number])
-        for number, name in enumerate(classes)
-        if (number == 1 or len(classes) > 2) and 0 < (truth == number).sum() < len(truth)
-    }
+    curves, truth = {}, predictions.truth
+    for number, name in enumerate(predictions.classes):
+        if (number == 1 or len(predictions.classes) > 2) and 0 < (count := (truth == number).sum()) < len(truth):
+            area = scores.get(f"auroc_class_{name}")
+            label = f"{name} (n = {count})" + (f": {area.value:.3f}" if area else "")
+            curves[label] = truth == number, predictions.probabilities[:, number]
+    return curves
 
 
 def _counts(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

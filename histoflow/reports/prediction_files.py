@@ -1,46 +1,44 @@
 """Reading prediction files back, whoever has saved them since."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from histoflow.cohorts.labels import label_key, order_classes, tidy_labels
+from histoflow.cohorts.labels import is_missing, label_key, order_classes, tidy_labels
+from histoflow.cohorts.numbers import read_number
+from histoflow.cohorts.question import MOST_CODES
 from histoflow.cohorts.sheets import Sheet, column_key, read_sheet
+from histoflow.cohorts.tables import Value
+from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
+from histoflow.inference.answers import Answer
 from histoflow.inference.predictions import Predictions, class_numbers
+from histoflow.stats.metrics import predicted_classes
 
 
 def read_predictions(path: Path, target: str) -> Predictions:
     """The labelled rows, in ID order. Of two classes, the positive one's column is enough."""
     sheet = read_sheet(path, ("patient_id", "slide_id", "tile"))
     id_column = next(name for name in ("tile", "patient_id", "slide_id") if sheet.has(name))
-    ids, labels = sheet.column(id_column), tidy_labels(sheet.column(target))
-    scores = {name: _numbers(sheet, title) for title in sheet.header if (name := _class_of(title, target))}
-    if not scores:
-        raise HistoflowError(f"{path}: no column named {target}_prob_<class>")
-    if len(scores) == 1:
-        ((positive, values),) = scores.items()
-        others = {label for label in labels if label and label_key(label) != label_key(positive)}
-        scores = {(order_classes(others) or ["other"])[0]: 1 - values} | scores
-    table = np.stack(list(scores.values()), axis=1)
+    ids, (kind, labels, answer) = sheet.column(id_column), _columns(sheet, target)
+    table = answer.values
     places: dict[str, int] = {}
-    for place in (place for place, label in enumerate(labels) if label):
+    for place in (place for place, label in enumerate(labels) if label is not None):
         if not ids[place] or np.isnan(table[place]).any():
-            raise HistoflowError(f"{path}: line {sheet.lines[place][0]} has a label but no {id_column} or probability")
+            raise HistoflowError(f"{path}: line {sheet.lines[place][0]} has a label but no {id_column} or prediction")
         earlier = places.setdefault(ids[place], place)
         if labels[earlier] != labels[place] or (table[earlier] != table[place]).any():
             raise HistoflowError(f"{path}: {ids[place]} has several different rows; give one row a patient")
     if not places:
         raise HistoflowError(f"{path}: no row has a value in '{target}'")
     owners = sheet.column("group") if id_column == "tile" and sheet.has("group") else ids
-    found = Predictions(target, list(scores), 0.5, owners, table, labels, {"id": ids}).subset(
-        [places[i] for i in sorted(places)]
-    )
-    class_numbers(found.labels or [], found.classes, f"{path}: '{target}'")
+    found = Predictions(kind, owners, answer, labels, {"id": ids}).subset([places[i] for i in sorted(places)])
+    if kind.classes:
+        class_numbers(found.labels or [], found.classes, f"{path}: '{target}'")
     return found
 
 
@@ -65,11 +63,34 @@ def aligned(
                 f"{first_name} has the classes {listed(first.classes)}, but {name} has {listed(each.classes)}"
             )
         each = each.subset([place for place, case in enumerate(each.details["id"]) if case in shared])
-        columns = class_numbers(classes, each.classes, name)
-        result[name] = replace(each, classes=classes, probabilities=each.probabilities[:, columns])
+        result[name] = _reordered(each, classes) if classes else each
         if differing := list(compress(each.details["id"], result[name].truth != result[first_name].truth)):
             raise HistoflowError(f"{first_name} and {name} give different labels for {listed(differing)}")
     return {name: replace(each, patient_ids=result[first_name].patient_ids) for name, each in result.items()}
+
+
+def _reordered(each: Predictions, classes: list[str]) -> Predictions:
+    columns = class_numbers(classes, each.classes, "")
+    answer = Answer(each.probabilities[:, columns], np.argsort(columns)[each.predicted])
+    return replace(each, target=Target(name=each.target.name, classes=classes), answer=answer)
+
+
+def _columns(sheet: Sheet, target: str) -> tuple[Target, Sequence[Value | None], Answer]:
+    labels, calls = tidy_labels(sheet.column(target)), sheet.optional_column(f"{target}_pred")
+    scores = {name: _numbers(sheet, title) for title in sheet.header if (name := _class_of(title, target))}
+    if not scores:
+        if len(set(calls)) <= MOST_CODES and not sheet.has(f"{target}_low"):
+            raise HistoflowError(f"{sheet.path}: no column named {target}_prob_<class>")
+        values = [None if math.isnan(value) else value for value in _numbers(sheet, target).tolist()]
+        return Target(name=target), values, Answer(_numbers(sheet, f"{target}_pred")[:, None])
+    if len(scores) == 1:
+        ((positive, chances),) = scores.items()
+        others = {label for label in labels if label and label_key(label) != label_key(positive)}
+        scores = {(order_classes(others) or ["other"])[0]: 1 - chances} | scores
+    numbers = {label_key(name): number for number, name in enumerate(scores)}
+    table = np.stack(list(scores.values()), axis=1)
+    called = [numbers.get(label_key(call), usual) for call, usual in zip(calls, predicted_classes(table), strict=True)]
+    return Target(name=target, classes=list(scores)), labels, Answer(table, np.array(called, int))
 
 
 def _class_of(title: str, target: str) -> str | None:
@@ -82,11 +103,7 @@ def _class_of(title: str, target: str) -> str | None:
 def _numbers(sheet: Sheet, title: str) -> np.ndarray:
     values = []
     for (number, _), cell in zip(sheet.lines, sheet.column(title), strict=True):
-        try:
-            value = float(cell.removesuffix("%").replace(",", ".") or "nan") / (100 if cell.endswith("%") else 1)
-        except ValueError:
-            value = math.inf
-        if math.isinf(value):
+        if (value := math.nan if is_missing(cell) else read_number(cell)) is None:
             raise HistoflowError(f"{sheet.path}: line {number}: {title} '{cell}' is not a number")
         values.append(value)
     return np.array(values)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
@@ -14,7 +14,8 @@ from shapely import affinity
 from shapely.errors import ShapelyError
 from shapely.geometry.base import BaseGeometry
 
-from histoflow.errors import HistoflowError, one_line
+from histoflow.errors import HistoflowError, listed, one_line
+from histoflow.slides.finding import find_files
 
 OUTLINE_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
 UNNAMED = "outlined"
@@ -42,6 +43,31 @@ def read_outlines(path: Path) -> dict[str, BaseGeometry]:
     except (SyntaxError, ValueError, KeyError, TypeError, AttributeError, RecursionError, ShapelyError) as error:
         raise HistoflowError(f"{path}: not QuPath, ASAP or ImageScope outlines: {one_line(error)}") from error
     return {label: shapely.union_all(parts) for label, parts in areas.items() if parts}
+
+
+def outline_files(folder: Path, slide_ids: Collection[str]) -> dict[str, list[Path]]:
+    """Those that are named after one of these slides."""
+    files = find_files([folder], OUTLINE_SUFFIXES)
+    found: dict[str, list[Path]] = defaultdict(list)
+    for file in files:
+        # QuPath writes slide.svs.geojson.
+        if (name := file.stem if file.stem in slide_ids else Path(file.stem).stem) in slide_ids:
+            found[name].append(file)
+    if not found:
+        raise HistoflowError(
+            f"{folder}: no outline file is named after a slide; it has {listed(f.name for f in files[:2])}"
+        )
+    return dict(found)
+
+
+def read_slide_outlines(files: Iterable[Path], scanned_corner: tuple[int, ...]) -> dict[str, BaseGeometry]:
+    """One slide's files together. QuPath counts from the corner of the scanned area, and the XML formats do not."""
+    areas: dict[str, BaseGeometry] = {}
+    for file in files:
+        shift = (0, 0) if file.suffix.lower() == ".xml" else scanned_corner
+        for label, area in read_outlines(file).items():
+            areas[label] = shapely.union_all([areas.get(label), affinity.translate(area, *shift)])
+    return areas
 
 
 def covered_shares(area: BaseGeometry, coords: np.ndarray, side: int) -> np.ndarray:

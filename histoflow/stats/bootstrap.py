@@ -1,11 +1,11 @@
 """95% percentile intervals from resampling patients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from histoflow.stats.metrics import Values
+from histoflow.stats.metrics import Values, weighted_mean
 
 DRAWS = 1000
 _WEIGHTS_AT_ONCE = 250_000
@@ -44,12 +44,19 @@ def resample(statistic: Statistic, count: int, seed: int = 0, owners: np.ndarray
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
+def resample_mean(values: np.ndarray, patient_ids: Sequence[str], seed: int = 0) -> np.ndarray:
+    ids, owners = np.unique(patient_ids, return_inverse=True)
+    return resample(lambda weights: {"mean": weighted_mean(values, weights)}, len(ids), seed, owners)["mean"]
+
+
 def estimate(resampled: np.ndarray) -> Estimate:
     """Draws in which the metric is undefined, such as those with one class, are left out."""
     value, draws = resampled[0], resampled[1:][~np.isnan(resampled[1:])]
     if np.isnan(value) or not len(draws):
         return Estimate(None, None, None)
-    return Estimate(float(value), *np.percentile(draws, [2.5, 97.5]).tolist())
+    low, high = np.percentile(draws, [2.5, 97.5])
+    # Resampling adds noise that raises some metrics, such as the calibration error, in nearly every draw.
+    return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
 
 def estimates(resampled: Values) -> dict[str, Estimate]:
@@ -58,4 +65,4 @@ def estimates(resampled: Values) -> dict[str, Estimate]:
 
 def mean_over_folds(folds: list[Values]) -> Values:
     """Folds are resampled apart and averaged draw by draw. A metric that one fold lacks has no mean."""
-    return {name: np.mean([fold[name] for fold in folds], axis=0) for name in folds[0]}
+    return {name: np.mean([fold[name] for fold in folds], axis=0) for name in folds[0] if all(name in f for f in folds)}

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 Values = dict[str, np.ndarray]
+BINS = 10
+_TOP_K = (2, 3, 5)
 
 
 def predicted_classes(probabilities: np.ndarray, threshold: float = 0.5) -> np.ndarray:
@@ -24,32 +26,67 @@ def classification_metrics(
     """Of two classes the second is positive. Of more, AUROC, AUPRC and F1 are means over the classes present."""
     per_class = [_class_metrics(truth == k, probabilities[:, k], predicted == k, weights) for k in range(len(classes))]
     recalls = np.stack([scores["sensitivity"] for scores in per_class])
-    losses = -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], np.finfo(float).eps))
-    overall = {
-        "accuracy": _ratio(weights @ (truth == predicted), weights.sum(axis=1)),
-        "balanced_accuracy": np.where((~np.isnan(recalls)).sum(axis=0) > 1, defined_mean(recalls), np.nan),
-        "log_loss": _ratio(weights @ losses, weights.sum(axis=1)),
-    }
-    if len(classes) == 2:
-        return per_class[1] | overall
-    macro = {
-        name: defined_mean(np.where(np.isnan(recalls), np.nan, np.stack([scores[name] for scores in per_class])))
+    sizes = np.stack([weights @ (truth == k) for k in range(len(classes))])
+    present = {
+        name: np.where(sizes > 0, np.stack([scores[name] for scores in per_class]), np.nan)
         for name in ("auroc", "auprc", "f1")
     }
+    by_size = {
+        name: ratio(np.where(sizes > 0, sizes * own, 0).sum(axis=0), sizes.sum(axis=0)) for name, own in present.items()
+    }
+    overall = {
+        "accuracy": weighted_mean(truth == predicted, weights),
+        "balanced_accuracy": np.where((sizes > 0).sum(axis=0) > 1, defined_mean(recalls), np.nan),
+        "f1_weighted": by_size["f1"],
+    }
+    if len(classes) == 2:
+        return per_class[1] | {"f1_macro": defined_mean(present["f1"])} | overall
+    places = (ranked_classes(probabilities) == truth[:, None]).argmax(axis=1)
     return (
-        macro
+        {name: defined_mean(own) for name, own in present.items()}
         | overall
+        | {"auroc_weighted": by_size["auroc"]}
+        | {f"top{k}_accuracy": weighted_mean(places < k, weights) for k in _TOP_K if k < len(classes)}
         | {f"auroc_class_{name}": scores["auroc"] for name, scores in zip(classes, per_class, strict=True)}
     )
 
 
+def probability_metrics(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> Values:
+    """How true the probabilities themselves are. Brier's score is of the positive class, or summed over more."""
+    squares = ((probabilities - (truth[:, None] == np.arange(probabilities.shape[1]))) ** 2).sum(axis=1)
+    bins, stated, happened = reliability(truth, probabilities)
+    gaps = weights @ ((bins[:, None] == np.arange(BINS)) * (stated - happened)[:, None])
+    return {
+        "log_loss": weighted_mean(log_losses(truth, probabilities), weights),
+        "brier": weighted_mean(squares / (2 if probabilities.shape[1] == 2 else 1), weights),
+        "ece": ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1)),
+    }
+
+
+def reliability(truth: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each case's bin, probability and outcome: for the positive class of two, or the likeliest of more."""
+    about = np.ones(len(truth), int) if probabilities.shape[1] == 2 else probabilities.argmax(axis=1)
+    stated = probabilities[np.arange(len(truth)), about]
+    return np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], stated), stated, truth == about
+
+
+def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    return -np.log(np.maximum(probabilities[np.arange(len(truth)), truth], np.finfo(float).eps))
+
+
+def ranked_classes(probabilities: np.ndarray) -> np.ndarray:
+    return np.argsort(-probabilities, axis=-1, kind="stable")
+
+
 def auroc(truth: np.ndarray, probabilities: np.ndarray) -> float:
-    """The plain, or macro, AUROC with no resampling."""
+    """With no resampling."""
+    return float(macro_auroc(truth, probabilities, np.ones((1, len(truth))))[0])
+
+
+def macro_auroc(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of two classes, the plain AUROC."""
     classes = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
-    once = np.ones((1, len(truth)))
-    return float(
-        defined_mean(np.stack([ranking_metrics(truth == k, probabilities[:, k], once)["auroc"] for k in classes]))[0]
-    )
+    return defined_mean(np.stack([ranking_metrics(truth == k, probabilities[:, k], weights)["auroc"] for k in classes]))
 
 
 def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Values:
@@ -59,8 +96,8 @@ def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarra
     positives, negatives = hits[:, -1], alarms[:, -1]
     precision = hits / np.maximum(hits + alarms, 1)
     return {
-        "auroc": _ratio((new_alarms * (hits - new_hits / 2)).sum(axis=1), positives * negatives),
-        "auprc": _ratio((new_hits * precision).sum(axis=1), positives * (negatives > 0)),
+        "auroc": ratio((new_alarms * (hits - new_hits / 2)).sum(axis=1), positives * negatives),
+        "auprc": ratio((new_hits * precision).sum(axis=1), positives * (negatives > 0)),
     }
 
 
@@ -84,19 +121,23 @@ def youden_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
     return float(levels[best : best + 2].mean())
 
 
+def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return ratio(weights @ values, weights.sum(axis=1))
+
+
 def defined_mean(values: np.ndarray) -> np.ndarray:
-    return _ratio(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))
+    return ratio(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))
 
 
 def _class_metrics(positive: np.ndarray, scores: np.ndarray, called: np.ndarray, weights: np.ndarray) -> Values:
     hits, positives, calls = weights @ (positive & called), weights @ positive, weights @ called
     return ranking_metrics(positive, scores, weights) | {
-        "sensitivity": _ratio(hits, positives),
-        "specificity": _ratio(weights @ (~positive & ~called), weights @ ~positive),
-        "precision": _ratio(hits, calls),
-        "f1": _ratio(2 * hits, positives + calls),
+        "sensitivity": ratio(hits, positives),
+        "specificity": ratio(weights @ (~positive & ~called), weights @ ~positive),
+        "precision": ratio(hits, calls),
+        "f1": ratio(2 * hits, positives + calls),
     }
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.divide(numerator, denominator, out=np.full(np.shape(numerator), np.nan), where=denominator > 0)

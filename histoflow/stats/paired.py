@@ -1,10 +1,10 @@
-"""Comparing two models' AUROC on the same patients."""
+"""Comparing two models on the same patients."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm, rankdata
+from scipy.stats import norm, rankdata, wilcoxon
 
 from histoflow.stats.bootstrap import Estimate, estimate
 
@@ -50,6 +50,11 @@ def paired_bootstrap(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, f
     # Counting the observed sample keeps p above zero, which a finite number of draws cannot show.
     tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
     return estimate(difference), min(1.0, float(2 * tail))
+
+
+def signed_rank_p(differences: np.ndarray) -> float:
+    """Wilcoxon's test on a difference for each patient. On bootstrap draws it would call nearly any pair different."""
+    return float(wilcoxon(differences).pvalue) if differences.any() else 1.0
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

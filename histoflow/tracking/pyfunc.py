@@ -20,7 +20,7 @@ from histoflow.features.bags import bag_bytes
 from histoflow.hardware import pick_device
 from histoflow.inference.model import Model
 from histoflow.inference.requests import SLIDE_ROOT_VARIABLE, answer, bag_columns
-from histoflow.inference.storage import example_bags, load_model
+from histoflow.inference.storage import example_bags, example_covariates, load_model
 from histoflow.slides.synthetic import draw_tissue
 
 # Every stored model runs this script, so its two names must keep working.
@@ -59,14 +59,21 @@ class ServedModel(PythonModel):
 def signature_of(model: Model) -> ModelSignature:
     """Bags are typed as text and arrays as anything: MLflow's own checks are slow, and hide or swallow bad values."""
     config = model.config
-    outputs: list[Any] = [ColSpec("string", f"{config.target}_pred")]
-    outputs += [ColSpec("double", f"{config.target}_prob_{name}") for name in config.classes]
-    outputs += [ColSpec("string", "model_id")]
+    outputs: list[Any] = [ColSpec("string", "imputed")] * bool(config.covariates)
+    for target in config.targets:
+        if target.classes:
+            outputs += [ColSpec("string", f"{target.name}_pred")]
+            outputs += [ColSpec("double", f"{target.name}_prob_{name}") for name in target.classes]
+            outputs += [ColSpec("string", f"{target.name}_set")]
+        else:
+            outputs += [ColSpec("double", f"{target.name}_{part}") for part in ("pred", "low", "high")]
+    outputs += [ColSpec("boolean", "ood"), ColSpec("double", "ood_score"), ColSpec("string", "model_id")]
     if config.unit == "tile":
         return ModelSignature(Schema([ColSpec("string", "tile")]), Schema(outputs))
     text = ["bag", *(f"bag_{each.name}" for each in config.inputs), "slide", "patient_id"]
+    loose = "features", "coords", "mpp", *(each.name for each in config.covariates)
     inputs: list[Any] = [ColSpec("string", name, required=False) for name in text]
-    inputs += [ColSpec(AnyType(), name, required=False) for name in ("features", "coords", "mpp")]
+    inputs += [ColSpec(AnyType(), name, required=False) for name in loose]
     return ModelSignature(Schema(inputs), Schema([ColSpec("string", "patient_id"), *outputs]))
 
 
@@ -77,4 +84,4 @@ def input_example(model: Model) -> pd.DataFrame:
         return pd.DataFrame({"tile": [base64.b64encode(image.getvalue()).decode()]})
     columns = bag_columns(model)
     row = {columns[name]: base64.b64encode(bag_bytes(bag)).decode() for name, bag in example_bags(model).items()}
-    return pd.DataFrame([row])
+    return pd.DataFrame([row | example_covariates(model)])

@@ -1,12 +1,16 @@
 """Whom a model was trained and tested on. These lists stay with the run and out of the model, which travels."""
 
+import json
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from mlflow.exceptions import MlflowException
 
 from histoflow.catalog import R, Record
+from histoflow.inference.answers import Answer, Answers
 from histoflow.tracking.runs import Run
 from histoflow.tracking.store import Store
 
@@ -23,14 +27,32 @@ class Seen(Record):
 
 
 class HeldOut(Record):
-    """The test patients, with the model's probabilities for them."""
+    """The test patients, with the model's answers for them."""
 
     table: str
     digest: str
     """Of their IDs, slides and labels, whatever the backbone."""
     patients: list[str]
-    labels: list[str | None]
-    probabilities: list[list[float]]
+    labels: list[list[str | float | None]]
+    """By target."""
+    answers: list[dict[str, Any]]
+    """By target."""
+    novelty: list[float]
+    unusual_covariates: list[bool]
+    shortcuts: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, answers: Answers, **others: Any) -> "HeldOut":
+        targets = [
+            {name: part.tolist() for name, part in own._replace(embeddings=None)._asdict().items() if part is not None}
+            for own in answers.targets
+        ]
+        flags = answers.unusual_covariates.tolist()
+        return cls(answers=targets, novelty=answers.novelty.tolist(), unusual_covariates=flags, **others)
+
+    def as_answers(self) -> Answers:
+        targets = [Answer(**{name: np.array(part) for name, part in own.items()}) for own in self.answers]
+        return Answers(targets, np.array(self.novelty), np.array(self.unusual_covariates))
 
 
 def log_seen(run: Run, seen: Seen) -> None:
@@ -54,8 +76,8 @@ def read_held_out(store: Store, run_id: str) -> HeldOut | None:
 def _read(store: Store, run_id: str, artifact: str, kind: type[R]) -> R | None:
     try:
         with tempfile.TemporaryDirectory() as folder:
-            return kind.model_validate_json(
-                Path(store.client.download_artifacts(run_id, artifact, folder)).read_bytes()
+            return kind.model_validate(
+                json.loads(Path(store.client.download_artifacts(run_id, artifact, folder)).read_bytes())
             )
     except (MlflowException, OSError):
         return None

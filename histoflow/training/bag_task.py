@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.question import Question
 from histoflow.files import digest_of
-from histoflow.nets.base import Criterion, Packed, pack
-from histoflow.nets.classifier import Classifier
-from histoflow.nets.inputs import patient_input
-from histoflow.nets.tile_vote import TileVote
-from histoflow.stats.metrics import youden_threshold
-from histoflow.training.task import batch_count, class_weights, validation_scores
+from histoflow.nets.base import Packed, pack
+from histoflow.nets.criteria import Criteria
+from histoflow.nets.inputs import covariate_input, patient_input
+from histoflow.nets.predictor import Predictor
+from histoflow.training.objectives import Objective, Objectives
+from histoflow.training.task import batch_count
 from histoflow.training.variants import Variant
 
 _TILES_AT_ONCE = 2048
@@ -28,60 +30,74 @@ class BagTask:
     bags: BagSet
     train: Sequence[Patient]
     val: Sequence[Patient]
-    classes: Sequence[str]
+    question: Question
     with_positions: bool
 
     @cached_property
     def digest(self) -> str:
         parts = [
-            [(p.label, [self.bags.digests[s] for s in p.slide_ids]) for p in part] for part in (self.train, self.val)
+            [(p.labels, p.covariates, [self.bags.digests[s] for s in p.slide_ids]) for p in part]
+            for part in (self.train, self.val)
         ]
-        return digest_of([parts, self.classes, self.with_positions])
+        classes, covariates = [t.classes for t in self.question.targets], [c.model_dump() for c in self.covariates]
+        return digest_of([parts, classes, covariates, self.with_positions])
 
-    def build(self, variant: Variant) -> Classifier:
-        model = Classifier(variant.architecture, self.bags.width, len(self.classes), variant.network)
+    @cached_property
+    def covariates(self) -> list[Covariate]:
+        return [each.fitted([p.covariates.get(each.name) for p in self.train]) for each in self.question.covariates]
+
+    @cached_property
+    def objectives(self) -> list[Objective]:
+        return [Objective.of(target, place, self.train, self.val) for place, target in enumerate(self.question.targets)]
+
+    def build(self, variant: Variant) -> Predictor:
+        classes, columns = [each.classes for each in self.objectives], sum(each.width for each in self.covariates)
+        model = Predictor(variant.architecture, self.bags.width, classes, variant.network, columns)
         if variant.training.standardise:
             model.mean[:], model.scale[:] = self._mean_and_scale
+        if model.covariate_head:
+            values = torch.cat([cast(Tensor, self._covariate_inputs[patient.id]) for patient in self.train])
+            criteria = self._weighted(variant).criteria(np.arange(len(values)), len(values))
+            _fit_alone(model.covariate_head, values, criteria)
         return model
 
     def batches(self, variant: Variant) -> int:
         return batch_count(len(self.train), variant.training.batch_size)
 
     def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
-        labels = self._labels(self.train)
-        weights = class_weights(labels, len(self.classes)).tolist()
+        objectives = self._weighted(variant)
 
         def losses(batch: np.ndarray) -> Iterator[Tensor]:
-            waiting = labels[batch].tolist()
-            for bags in _packs(_sampled(self._input(self.train[i]), variant.training.max_tiles, rng) for i in batch):
+            waiting = batch
+            for bags in _packs(_sampled(self.input(self.train[i]), variant.training.max_tiles, rng) for i in batch):
                 taken, waiting = waiting[: len(bags.lengths)], waiting[len(bags.lengths) :]
-                yield cast(Classifier, model).loss(bags, Criterion(taken, weights, len(batch)))
+                yield cast(Predictor, model).loss(bags, objectives.criteria(taken, len(batch)))
 
-        return map(losses, np.array_split(rng.permutation(len(labels)), self.batches(variant)))
+        return map(losses, np.array_split(rng.permutation(len(self.train)), self.batches(variant)))
 
-    def settle(self, model: Classifier) -> None:
-        """What is fitted on validation patients once training is over: the threshold at which a tile votes."""
-        if isinstance(model.net, TileVote):
-            scores = [model.tile_probabilities(self._input(patient))[:, 1].numpy() for patient in self.val]
-            positive = np.repeat(self._labels(self.val) == 1, [len(each) for each in scores])
-            model.net.threshold.fill_(
-                youden_threshold(positive, np.concatenate(scores)) if len(self.classes) == 2 else 0
-            )
+    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
+        return self._weighted(variant).scores(self.validation_outputs(cast(Predictor, model)))
 
-    def validate(self, model: nn.Module) -> dict[str, float]:
-        parts = [cast(Classifier, model).probabilities(bags) for bags in _packs(map(self._input, self.val))]
-        return validation_scores(self._labels(self.val), torch.cat(parts).numpy())
+    def validation_outputs(self, model: Predictor) -> list[np.ndarray]:
+        """By target."""
+        parts = [model.outputs(bags)[0] for bags in _packs(map(self.input, self.val))]
+        return [torch.cat(own).numpy() for own in zip(*parts, strict=True)]
 
-    def _input(self, patient: Patient) -> Packed:
-        return patient_input(self.bags.of(patient), with_positions=self.with_positions)
+    def input(self, patient: Patient) -> Packed:
+        bag = patient_input(self.bags.of(patient), with_positions=self.with_positions)
+        return bag._replace(covariates=self._covariate_inputs[patient.id])
 
-    def _labels(self, patients: Sequence[Patient]) -> np.ndarray:
-        return np.array([self.classes.index(patient.label) for patient in patients])
+    def _weighted(self, variant: Variant) -> Objectives:
+        return Objectives(self.objectives, variant.training.first_target_weight)
+
+    @cached_property
+    def _covariate_inputs(self) -> dict[str, Tensor | None]:
+        return {p.id: covariate_input(self.covariates, p.covariates) for p in (*self.train, *self.val)}
 
     @cached_property
     def _mean_and_scale(self) -> tuple[Tensor, Tensor]:
         """Over the training patients' tiles, with every patient counting equally."""
-        moments = [torch.var_mean(self._input(patient).features, dim=0, correction=0) for patient in self.train]
+        moments = [torch.var_mean(self.input(patient).features, dim=0, correction=0) for patient in self.train]
         variances, means = (torch.stack(values).double() for values in zip(*moments, strict=True))
         return means.mean(dim=0), safe_scale((variances.mean(dim=0) + means.var(dim=0, correction=0)).sqrt())
 
@@ -91,11 +107,28 @@ def safe_scale(deviation: Tensor) -> Tensor:
     return deviation.clamp(min=max(0.1 * float(deviation.mean()), 1e-12))
 
 
+def _fit_alone(head: nn.Linear, values: Tensor, criteria: Criteria) -> None:
+    """Start from the ridge model of the covariates alone.
+
+    From zero, their few weights would barely move before thousands of image features had fitted the noise.
+    """
+    nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        total = criteria(head(values)) + sum(each.square().sum() for each in head.parameters()) / (2 * len(values))
+        total.backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    head.zero_grad()
+
+
 def _sampled(bag: Packed, most: int | None, rng: np.random.Generator) -> Packed:
     if most is None or len(bag.features) <= most:
         return bag
-    kept = torch.from_numpy(np.sort(rng.choice(len(bag.features), most, replace=False)))
-    return Packed(bag.features[kept], None if bag.positions is None else bag.positions[kept], [most])
+    return bag.tiles(torch.from_numpy(np.sort(rng.choice(len(bag.features), most, replace=False))))
 
 
 def _packs(bags: Iterable[Packed]) -> Iterator[Packed]:

@@ -106,7 +106,7 @@ class _Trainer:
         rng = np.random.default_rng([seed, len(self.curve)])
         torch.manual_seed(int(rng.integers(2**62)))
         scores = {"learning_rate": self.optimiser.param_groups[0]["lr"], "train_loss": self._train(rng)}
-        scores |= self.task.validate(self.model.eval())
+        scores |= self.task.validate(self.model.eval(), self.variant)
         if not all(map(math.isfinite, scores.values())):
             raise DivergedError(f"training diverged in epoch {len(self.curve)}; try a lower learning_rate")
         if self.settings.schedule == "plateau":

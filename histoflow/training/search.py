@@ -91,7 +91,7 @@ def _run_trial(study: optuna.Study, trial: optuna.Trial, number: int, fitter: Fi
     except DivergedError:
         study.tell(trial, state=TrialState.FAIL)
     else:
-        for name in ("val_auroc", "val_loss"):
+        for name in sorted(best.keys() & {"val_auroc", "val_loss"}):
             trial.set_user_attr(name, best[name])
         study.tell(trial, merit(best, fitter.variant.training.stop_on)[0])
 

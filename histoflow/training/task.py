@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from histoflow.stats.metrics import auroc
+from histoflow.stats.metrics import auroc, log_losses
 from histoflow.training.variants import Variant
 
 _LEAST_STEPS_AN_EPOCH = 16
@@ -27,8 +27,8 @@ class Task(Protocol):
     def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
         """One epoch. Each step yields the parts of its loss one by one, so that only one part is in memory."""
 
-    def validate(self, model: nn.Module) -> dict[str, float]:
-        """`val_auroc` and `val_loss`."""
+    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
+        """`val_loss`, and `val_auroc` where there are classes."""
 
 
 def batch_count(cases: int, batch_size: int) -> int:
@@ -43,6 +43,6 @@ def class_weights(labels: np.ndarray, classes: int) -> np.ndarray:
 
 
 def validation_scores(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    losses = -np.log(np.maximum(probabilities[np.arange(len(labels)), labels], 1e-15))
+    losses = log_losses(labels, probabilities)
     weights = class_weights(labels, probabilities.shape[1])[labels]
     return {"val_auroc": auroc(labels, probabilities), "val_loss": float(np.mean(weights * losses))}

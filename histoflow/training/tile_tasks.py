@@ -15,8 +15,9 @@ from histoflow.features.backbones import Backbone
 from histoflow.features.loose import LooseTiles
 from histoflow.features.pipeline import Extractor
 from histoflow.files import atomic_write
-from histoflow.nets.base import Criterion, Packed
-from histoflow.nets.classifier import Classifier
+from histoflow.nets.base import Packed
+from histoflow.nets.criteria import Criteria, Criterion
+from histoflow.nets.predictor import Predictor
 from histoflow.training.augment import augmented
 from histoflow.training.bag_task import safe_scale
 from histoflow.training.task import batch_count, class_weights, validation_scores
@@ -36,17 +37,18 @@ class TileData:
     val: LooseTiles
     val_labels: np.ndarray
 
-    def head(self, width: int) -> Classifier:
-        return Classifier(HEAD[0], width, self.classes, HEAD[1])
+    def head(self, width: int) -> Predictor:
+        return Predictor(HEAD[0], width, [self.classes], HEAD[1])
 
-    def loss(self, head: Classifier, features: Tensor, batch: np.ndarray, weights: list[float]) -> Tensor:
-        return head.loss(_singly(features), Criterion(self.train_labels[batch].tolist(), weights, len(batch)))
+    def loss(self, head: Predictor, features: Tensor, batch: np.ndarray, weights: list[float]) -> Tensor:
+        criterion = Criterion(self.train_labels[batch].tolist(), weights, len(batch))
+        return head.loss(_singly(features), Criteria([criterion]))
 
     def weights(self) -> list[float]:
         return class_weights(self.train_labels, self.classes).tolist()
 
-    def scores(self, head: Classifier, features: Tensor) -> dict[str, float]:
-        return validation_scores(self.val_labels, head.tile_probabilities(_singly(features)).numpy())
+    def scores(self, head: Predictor, features: Tensor) -> dict[str, float]:
+        return validation_scores(self.val_labels, head.tile_outputs(_singly(features))[0].exp().numpy())
 
 
 @dataclass
@@ -63,7 +65,7 @@ class FrozenTask:
     def digest(self) -> str:
         return self.data.digest
 
-    def build(self, variant: Variant) -> Classifier:
+    def build(self, variant: Variant) -> Predictor:
         features = self._features("train", 0)
         head = self.data.head(features.shape[1])
         if variant.training.standardise:
@@ -83,15 +85,18 @@ class FrozenTask:
                 copies[copy][place]
                 for place, copy in zip(batch, rng.integers(len(copies), size=len(batch)), strict=True)
             ]
-            yield self.data.loss(cast(Classifier, model), torch.from_numpy(np.stack(rows)), batch, weights)
+            yield self.data.loss(cast(Predictor, model), torch.from_numpy(np.stack(rows)), batch, weights)
 
         return map(losses, np.array_split(rng.permutation(len(self.data.train)), self.batches(variant)))
 
-    def validate(self, model: nn.Module) -> dict[str, float]:
-        return self.data.scores(cast(Classifier, model), torch.from_numpy(self._features("val", 0)))
+    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
+        return self.data.scores(cast(Predictor, model), torch.from_numpy(self._features("val", 0)))
 
-    def fitted(self, model: nn.Module) -> tuple[Backbone, Classifier]:
-        return self.backbone, cast(Classifier, model)
+    def fitted(self, model: nn.Module) -> tuple[Backbone, Predictor]:
+        return self.backbone, cast(Predictor, model)
+
+    def training_features(self) -> np.ndarray:
+        return self._features("train", 0)
 
     def _features(self, part: str, copy: int) -> np.ndarray:
         file = self.cache / f"{self.digest}-{part}-{copy}.npy"
@@ -160,7 +165,7 @@ class FinetunedTask:
                 yield losses(batch, pixels)
 
     @torch.inference_mode()
-    def validate(self, model: nn.Module) -> dict[str, float]:
+    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
         batches = torch.arange(len(self.data.val)).split(_VALIDATION_BATCH)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             features = [
@@ -168,7 +173,7 @@ class FinetunedTask:
             ]
         return self.data.scores(cast(_TileNet, model).head, torch.cat(features))
 
-    def fitted(self, model: nn.Module) -> tuple[Backbone, Classifier]:
+    def fitted(self, model: nn.Module) -> tuple[Backbone, Predictor]:
         net = cast(_TileNet, model)
         return replace(net.backbone, body=net.backbone.body.cpu().requires_grad_(False)), net.head
 

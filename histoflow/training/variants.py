@@ -25,6 +25,10 @@ class Training(Record):
     stop_on: Literal["auroc", "loss"] = "auroc"
     standardise: bool = True
     mixed_precision: bool = False
+    first_target_weight: float | None = Field(None, gt=0, lt=1)
+    """Its share of the loss, where there are several targets. The others share the rest; by default all are equal."""
+    coverage: float = Field(0.9, ge=0.5, lt=1)
+    """How often a prediction set, or a number's interval, should hold the truth."""
 
 
 class Range(Record):

@@ -1,16 +1,18 @@
 """Sorting the files given to `predict` or `explain` into patients, and turning them into bags."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from histoflow.cohorts.cohort import join_cohort
-from histoflow.cohorts.tables import Table, read_table
-from histoflow.errors import HistoflowError
+from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.tables import Table, Value, read_table
+from histoflow.cohorts.targets import Target
+from histoflow.errors import HistoflowError, listed
 from histoflow.features.bags import BAG_SUFFIXES, Bag, read_bag
 from histoflow.inference.model import Model
-from histoflow.progress import progress_bar
+from histoflow.progress import progress_bar, say
 from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, slide_id_of
 from histoflow.slides.identity import content_digest
 
@@ -28,8 +30,15 @@ class Cases:
     mpps: dict[str, float]
     excluded: dict[str, list[str]]
 
-    def labels(self, target: str) -> dict[str, str] | None:
-        return self.table.labels(target) if self.table and self.table.sheet.has(target) else None
+    def labels(self, target: Target) -> Mapping[str, Value] | None:
+        return target.read(self.table) if self.table and self.table.sheet.has(target.name) else None
+
+    def covariates(self, covariates: Sequence[Covariate]) -> dict[str, dict[str, object]]:
+        """By patient. A table must have every covariate's column; with no table, all are missing."""
+        if covariates and not self.table:
+            say(f"With no --table, {listed(each.name for each in covariates)} are taken as missing")
+        columns = {each.name: each.read(self.table) for each in covariates if self.table}
+        return {patient: {name: own.get(patient) for name, own in columns.items()} for patient in self.patients}
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ def find_cases(paths: Sequence[Path], table_path: Path | None) -> Cases:
     if table_path is None:
         return Cases({slide: (slide,) for slide in files}, files, None, {}, {})
     table = read_table(table_path, files)
-    cohort = join_cohort(table, None, [files], paths)
+    cohort = join_cohort(table, [files], paths)
     return Cases(
         {patient.id: patient.slide_ids for patient in cohort.patients}, files, table, table.mpps(), cohort.excluded
     )

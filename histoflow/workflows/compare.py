@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
-from histoflow.workflows import options
 from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
 
 
@@ -13,13 +12,13 @@ from histoflow.workflows.options import PathLike, Paths, Result, as_paths, comma
 def compare(
     files: Annotated[Paths, "two or more prediction files for the same patients"],
     *,
-    target: options.Target,
+    target: Annotated[str, "the label column; one at a time"],
     out: Annotated[PathLike | None, "also write the table to this CSV file"] = None,
     positive: Annotated[str | None, "the positive class for AUPRC (default: the first file's last class)"] = None,
     against_first: Annotated[bool, "compare the first file with each other one, and not every pair"] = False,
     shared_only: Annotated[bool, "leave out patients who are not in every file"] = False,
 ) -> Result:
-    """Test whether models' AUROC differs, by DeLong's test and the paired bootstrap.
+    """Test whether models differ on the same patients: in AUROC, or in the mean error of a number.
 
     With more than one pair, read the p-values with Holm's correction.
     """

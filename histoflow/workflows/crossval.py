@@ -14,13 +14,19 @@ def crossval(
     table: options.Table,
     *,
     features: options.Features,
-    target: options.Target,
+    target: options.Targets,
+    covariates: options.Covariates = (),
     model: options.ModelName = "amil",
     trials: options.Trials = 0,
     name: Annotated[str | None, "register the ensemble of the folds' models as a new version of this model"] = None,
     out: options.OutFolder = None,
     folds: Annotated[int | None, Ge(2), "draw this many folds (default: the table's fold column, or else 5)"] = None,
+    group: options.Group = None,
+    by: options.By = (),
     positive: options.Positive = None,
+    merge_rare: options.MergeRare = 0,
+    numeric: options.Numeric = (),
+    categorical: options.Categorical = (),
     set: options.Settings = (),
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -30,19 +36,20 @@ def crossval(
     Each fold has its own search and early stopping, on patients outside that fold. Run again after an
     interruption, it carries on.
     """
+    from histoflow.cohorts.question import Asked
     from histoflow.cohorts.splits import fold_cohort
     from histoflow.training.variants import load_variant
-    from histoflow.workflows.inputs import check_out_folder, read_labelled
+    from histoflow.workflows.inputs import check_out_folder, read_bagged
 
     check_model_name(name)
     variant = load_variant(model, as_words(set))
-    data = read_labelled(Path(table), as_paths(features), target)
-    classes = data.classes(positive)
-    cohort, splits = fold_cohort(data.cohort, folds, seed)
+    data = read_bagged(Path(table), as_paths(features))
+    question, cohort = data.asked(Asked(target, covariates, group, positive, numeric, categorical, merge_rare))
+    cohort, splits = fold_cohort(cohort, folds, seed)
     folder = Path(out) if out else None
     check_out_folder(folder, Path(table))
 
     from histoflow.workflows.jobs import make_problem, run_crossval
 
-    problem = make_problem(data, cohort, classes, variant, trials=trials, seed=seed, device=device)
-    return run_crossval(problem, cohort, splits, model=model, name=name, out=folder)
+    problem = make_problem(data, cohort, question, variant, trials=trials, seed=seed, device=device)
+    return run_crossval(problem, cohort, splits, model=model, name=name, by=as_words(by), out=folder)

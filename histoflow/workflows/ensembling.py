@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from histoflow.errors import HistoflowError
+from histoflow.inference.answers import combined
+from histoflow.inference.config import ModelConfig
 from histoflow.inference.ensemble import Placed, combine
-from histoflow.inference.predictions import Predictions
+from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.storage import load_model
 from histoflow.progress import say
 from histoflow.tracking.models import Located
@@ -30,15 +31,15 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
         seen = [read_seen(store, model.config.training_runs) or [] for model in models]
         model = combine(models, lambda first, second: _same_features(seen, first, second))
         model.config = model.config.model_copy(update={"member_uris": uris})
-        held_out = _shared_test([read_held_out(store, member.run_id) for member in members])
+        held_out = _shared_test([read_held_out(store, member.run_id) for member in members], model.config)
         with job_run(store, f"ensemble {name}", [member.model_id for member in members]) as run:
             run.log_params("job", {"command": "ensemble", "members": " ".join(uris)})
-            result = describe_task(model.config.target, model.config.classes) | {"members": uris}
+            result = describe_task(model.config.targets, model.config.covariates) | {"members": uris}
             findings, dataset = Findings(None), None
             if held_out:
                 log_held_out(run, held_out)
-                predictions = Predictions.of(model.config, held_out.patients, held_out.probabilities, held_out.labels)
-                findings = Findings(predictions, predictions.scores())
+                found = CohortPredictions.of(model.config, held_out.patients, held_out.as_answers(), held_out.labels)
+                findings = Findings(found, found.scores(), {}, held_out.shortcuts)
                 dataset = run.log_dataset(Path(held_out.table), held_out.digest, "evaluation")
                 result["patients"] = len(held_out.patients)
             else:
@@ -47,14 +48,14 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
             return result | publish_model(run, model, name, findings, dataset)
 
 
-def _shared_test(tests: list[HeldOut | None]) -> HeldOut | None:
+def _shared_test(tests: list[HeldOut | None], config: ModelConfig) -> HeldOut | None:
     """The mean of the members' own test predictions, if those are of the same patients, slides and labels."""
     known = [test for test in tests if test]
     if len(known) < len(tests) or len({test.digest for test in known}) > 1:
         return None
-    return known[0].model_copy(
-        update={"probabilities": np.mean([test.probabilities for test in known], axis=0).tolist()}
-    )
+    thresholds = [config.threshold(place) for place in range(len(config.targets))]
+    answers = combined([test.as_answers() for test in known], [1] * len(known), thresholds)
+    return HeldOut.of(answers, **known[0].model_dump(include={"table", "digest", "patients", "labels", "shortcuts"}))
 
 
 def _same_features(seen: list[list[Seen]], first: Placed, second: Placed) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from histoflow.workflows import options
-from histoflow.workflows.options import Result, as_paths, command
+from histoflow.workflows.options import PathLike, Result, Words, as_paths, as_words, command
 
 
 @command
@@ -13,9 +13,13 @@ def evaluate(
     table: options.Table,
     *,
     features: Annotated[options.Paths, "folder of bags; one for each backbone of an ensemble"],
-    by: Annotated[str | None, "also score each value of this column, such as cohort or site"] = None,
+    by: options.By = (),
     out: options.OutFolder = None,
-    target: Annotated[str | None, "the label column, if it is not named as it was in training"] = None,
+    target: Annotated[Words, "the label columns, in the model's order, if they are not named as in training"] = (),
+    differentials: Annotated[str | None, "a column of clinical differentials, as in 'lung; breast'"] = None,
+    outlines: Annotated[PathLike | None, "folder of tumour outlines, to score attention against"] = None,
+    tumour: Annotated[Words, "the class of outline that is tumour, if that is not plain; repeatable"] = (),
+    tsne: Annotated[bool, "also plot the slide embeddings' t-SNE"] = False,
     different_people: Annotated[bool, "declare that nobody here was in training, even where an ID is the same"] = False,
     device: options.Device = "auto",
 ) -> Result:
@@ -26,13 +30,14 @@ def evaluate(
     from histoflow.hardware import pick_device
     from histoflow.inference.storage import load_model
     from histoflow.tracking.models import locate_model
-    from histoflow.workflows.evaluation import run_evaluation
-    from histoflow.workflows.inputs import check_out_folder, read_labelled
+    from histoflow.workflows.evaluation import Extras, run_evaluation
+    from histoflow.workflows.inputs import check_out_folder, read_bagged
 
     folder = Path(out) if out else None
     check_out_folder(folder, Path(table))
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
     model.require_patient_model(uri)
-    data = read_labelled(Path(table), as_paths(features), target or model.config.target)
-    return run_evaluation(model, located, data, by=by, out=folder, different_people=different_people)
+    data = read_bagged(Path(table), as_paths(features))
+    extras = Extras(as_words(by), differentials, Path(outlines) if outlines else None, as_words(tumour), tsne)
+    return run_evaluation(model, located, data, as_words(target), extras, out=folder, different_people=different_people)

@@ -1,64 +1,108 @@
 """Scoring a stored model, and the checks that keep the score honest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Cohort
+from histoflow.cohorts.question import Question
+from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.tables import Table
+from histoflow.cohorts.targets import Target, ranked_target
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.bags import read_bag
+from histoflow.inference.agreement import read_differentials
 from histoflow.inference.model import Model
-from histoflow.inference.predictions import Predictions, class_numbers
-from histoflow.reports.files import flat_metrics
+from histoflow.inference.shortcuts import find_shortcuts
+from histoflow.progress import say
 from histoflow.tracking.models import Located, is_logged
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.seen import Seen, read_seen
 from histoflow.tracking.store import open_store
-from histoflow.workflows.fitting import patch_scores, probabilities_for
-from histoflow.workflows.inputs import Labelled, cohort_digest, report_exclusions
+from histoflow.workflows.agreement import read_tumours, with_attention_scores, with_consistency
+from histoflow.workflows.inputs import Bagged, cohort_digest, report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_task, publish_findings
+from histoflow.workflows.scoring import answers_for, patch_scores, predictions_for, read_subgroups
+
+
+class Extras(NamedTuple):
+    """What is scored or drawn beyond the usual."""
+
+    by: list[str]
+    differentials: str | None
+    outlines: Path | None
+    tumour: list[str]
+    tsne: bool
 
 
 def run_evaluation(
-    model: Model, located: Located, data: Labelled, *, by: str | None, out: Path | None, different_people: bool
+    model: Model,
+    located: Located,
+    data: Bagged,
+    columns: list[str],
+    extras: Extras,
+    *,
+    out: Path | None,
+    different_people: bool,
 ) -> Result:
-    cohort = _test_rows(data.cohort)
-    table, patients, config = cohort.table, cohort.patients, model.config
-    labels = [patient.label for patient in patients]
-    class_numbers(labels, config.classes, f"{table.path}: '{data.target}'")
-    groups = table.groups(by) if by else {}
+    table, config = data.cohort.table, model.config
+    question, ranked = Question(config.targets, config.covariates), ranked_target(config.targets)
+    differentials = (
+        read_differentials(table, extras.differentials, config.targets[ranked]) if extras.differentials else {}
+    )
+    cohort = question.joined(
+        _test_rows(data.cohort), _label_columns(table, config.targets, columns, bool(differentials))
+    )
+    cohort, subgroups = question.labelled(cohort, also=differentials), read_subgroups(table, extras.by)
+    patients = cohort.patients
     bags = _by_input(model, data.load_bags(patients))
+    tumours = read_tumours(extras.outlines, next(iter(bags.values())), extras.tumour) if extras.outlines else {}
     digest = cohort_digest(patients, list(bags.values()))
     with open_store() as store:
         refuse_seen(read_seen(store, config.training_runs), cohort, bags, different_people=different_people)
-        result: Result = describe_task(config.target, config.classes) | {"model_uri": located.pinned_uri}
+        result: Result = describe_task(config.targets, config.covariates) | {"model_uri": located.pinned_uri}
         result |= {"patients": len(patients), "excluded": report_exclusions(cohort.excluded)}
-        with job_run(
-            store, f"evaluate {located.pinned_uri} on {table.path.stem}", [located.model_id, digest, by]
-        ) as run:
+        title = f"evaluate {located.pinned_uri} on {table.path.stem}"
+        with job_run(store, title, [located.model_id, digest, str(extras)]) as run:
             run.log_params(
                 "job", {"command": "evaluate", "uri": located.pinned_uri, "different_people": different_people}
             )
             run.log_json("patients/excluded.json", cohort.excluded)
-            details = {"subgroup": [groups.get(patient.id, "(blank)") for patient in patients]} if by else {}
-            ids = [patient.id for patient in patients]
-            predictions = Predictions.of(config, ids, probabilities_for(model, bags, patients), labels, **details)
-            tables = {}
-            if by:
-                result["subgroups"] = _subgroups(predictions)
-                tables["subgroups.csv"] = [
-                    {"subgroup": value, "patients": group["patients"], **group["metrics"]}
-                    for value, group in result["subgroups"].items()
-                ]
-            result |= publish_findings(
-                run, Findings(predictions, predictions.scores() | patch_scores(model, bags, patients), tables), out
-            )
+            answers = answers_for(model, bags, patients)
+            predictions = predictions_for(model, patients, answers, subgroups)
+            scores = predictions.scores() | patch_scores(model, bags, patients)
+            findings = Findings(predictions, scores, {}, find_shortcuts(cohort, question))
+            if differentials.keys() & {patient.id for patient in patients}:
+                findings = with_consistency(findings, predictions.parts[ranked], differentials)
+            elif extras.differentials:
+                say(f"No scored patient has a value in '{extras.differentials}', so there is no consistency score")
+            if tumours:
+                findings = with_attention_scores(
+                    findings, model, bags, list(zip(patients, answers, strict=True)), tumours
+                )
+            result |= publish_findings(run, findings, out, tsne=extras.tsne)
             model_id = located.model_id if is_logged(store, located.model_id) else None
             run.log_metrics(
                 result["metrics"], model_id=model_id, dataset=run.log_dataset(table.path, digest, "evaluation")
             )
             return result
+
+
+def _label_columns(table: Table, targets: Sequence[Target], given: list[str], optional: bool) -> Sequence[str | None]:
+    """A table may lack some of the targets, or all of them if it is scored on something else."""
+    names = table.columns(given)
+    if not {*map(column_key, names)} <= {column_key(target.name) for target in targets}:
+        if len(names) != len(targets):
+            raise HistoflowError(f"--target {listed(names)}: name a column for each of {listed(targets)}")
+        return names
+    present = [target.name if table.sheet.has(target.name) else None for target in targets]
+    if not any(present) and not optional:
+        return [target.name for target in targets]
+    if lacking := [target.name for target, name in zip(targets, present, strict=True) if name is None]:
+        say(f"{table.path} has no column for {listed(lacking)}, which is predicted but not scored")
+    return present
 
 
 def refuse_seen(
@@ -110,10 +154,3 @@ def _by_input(model: Model, bags: Mapping[Path, BagSet]) -> dict[str, BagSet]:
     if missing := [each for each in model.config.inputs if each.name not in named]:
         raise HistoflowError(f"the model also needs --features with {missing[0]}")
     return named
-
-
-def _subgroups(predictions: Predictions) -> dict[str, Result]:
-    return {
-        value: {"patients": len(group.patient_ids), "metrics": flat_metrics(group.scores())}
-        for value, group in predictions.grouped_by("subgroup").items()
-    }

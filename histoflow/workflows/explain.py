@@ -13,7 +13,8 @@ def explain(
     inputs: Annotated[Paths, "slides, or folders of them; add their bags to skip extraction"],
     *,
     out: Annotated[PathLike, "folder for the maps and the review tiles"],
-    table: Annotated[PathLike | None, "table that groups slides into patients, and may give labels and mpp"] = None,
+    table: Annotated[PathLike | None, "table that groups slides into patients, with labels, covariates and mpp"] = None,
+    target: Annotated[str | None, "which of the model's targets to explain (default: the first)"] = None,
     show: Annotated[str | None, "the class to map (default: the positive one of two, or the predicted one)"] = None,
     device: options.Device = "auto",
 ) -> Result:
@@ -35,4 +36,4 @@ def explain(
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
         model.require_patient_model(uri)
-        return run_explanation(model, located, cases, show, Path(out).absolute())
+        return run_explanation(model, located, cases, target, show, Path(out).absolute())

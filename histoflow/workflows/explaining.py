@@ -1,17 +1,18 @@
 """Writing each slide's maps and tables, and gathering the review tiles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from histoflow.cohorts.labels import label_key
-from histoflow.errors import HistoflowError
-from histoflow.features.bags import Bag
+from histoflow.cohorts.sheets import column_key
+from histoflow.errors import HistoflowError, listed
+from histoflow.features.bags import Bag, tile_side
+from histoflow.inference.answers import Answers
 from histoflow.inference.explanation import Explanation, explain_patient
-from histoflow.inference.model import Model
+from histoflow.inference.model import Case, Model
 from histoflow.inference.predictions import class_numbers
 from histoflow.reports.files import write_csv
 from histoflow.reports.gallery import REVIEW_SIDE_PX, ReviewTile, review_tile, save_review
@@ -46,20 +47,27 @@ class _SlideView:
         return next(iter(self.loaded.bags.values()))
 
 
-def run_explanation(model: Model, located: Located, cases: Cases, show: str | None, out: Path) -> Result:
-    classes, labels = model.config.classes, cases.labels(model.config.target) or {}
+def run_explanation(
+    model: Model, located: Located, cases: Cases, about: str | None, show: str | None, out: Path
+) -> Result:
+    keys = [column_key(target.name) for target in model.config.targets]
+    if about and column_key(about) not in keys:
+        raise HistoflowError(f"--target {about}: the model predicts {listed(model.config.targets)}")
+    place = keys.index(column_key(about)) if about else 0
+    target = model.config.targets[place]
+    classes, labels = target.classes or [target.name], cases.labels(target) or {}
     shown = int(class_numbers([show], classes, "--show")[0]) if show else None
     review: list[ReviewTile] = []
     scales: dict[str, float] = {}
 
-    def explain_one(patient: str) -> np.ndarray:
+    def explain_one(patient: str, covariates: Mapping[str, object]) -> Answers:
         loaded = [load_slide(model, cases, slide) for slide in cases.patients[patient]]
-        found = explain_patient(model, [each.bags for each in loaded], shown, patient)
-        predicted = classes[found.predicted]
-        chance = f"P({classes[found.shown]}) = {found.probabilities[found.shown]:.3f}"
-        title = f"predicted {model.config.target}: {predicted}; {chance}"
+        found = explain_patient(model, Case.of([each.bags for each in loaded], covariates), place, shown, patient)
+        predicted, value = classes[found.predicted], found.values[found.shown]
+        answer = f"{predicted}; P({classes[found.shown]}) = {value:.3f}" if target.classes else f"{value:.4g}"
+        title = f"predicted {target.name}: {answer}"
         # As in the paper, a patient known to be wrongly predicted gives no review tiles.
-        reviewed = label_key(labels.get(patient, predicted)) == label_key(predicted)
+        reviewed = bool(target.classes) and labels.get(patient, predicted) == predicted
         for slide_id, each, rows in zip(cases.patients[patient], loaded, found.slices, strict=True):
             view = _SlideView(slide_id, each, found, rows)
             _write_table(view, classes, out / slide_id / "tiles.csv")
@@ -76,7 +84,7 @@ def run_explanation(model: Model, located: Located, cases: Cases, show: str | No
                             view, canvas, slide, group=predicted, patient_id=patient, confirmed=patient in labels
                         )
                     )
-        return found.probabilities
+        return found.answers
 
     def finish() -> Result:
         if review:
@@ -104,7 +112,7 @@ def _write_table(view: _SlideView, classes: list[str], path: Path) -> None:
 
 def _canvas(view: _SlideView, slide: Slide | None) -> Canvas:
     coords = np.asarray(view.bag.coords)
-    side = float(view.bag.origin.get("tile_side_level0") or _grid_step(coords))
+    side = tile_side(view.bag)
     if slide is None:
         return blank_canvas(coords, side)
     if (coords >= (slide.width, slide.height)).any() or not view.loaded.is_of_image():
@@ -128,6 +136,9 @@ def _write_maps(view: _SlideView, canvas: Canvas, slide: Slide | None, shown: st
         "attention": Layer("Attention map", "rank among the patient's tiles", coords, ranks, "inferno"),
         "score": Layer("Score map", f"P({shown}) of the tile alone", coords, scores, "RdBu_r"),
     }
+    if found.scores.shape[1] == 1:
+        legend = f"rank of {shown} from the tile alone"
+        layers["score"] = Layer("Score map", legend, coords, percentiles(found.scores[:, 0])[view.rows], "RdBu_r")
     save_panels(canvas, layers, title, folder)
     measurements = {"attention": attention, "attention rank": ranks, f"score {shown}": scores}
     save_geojson(folder / "tiles.geojson", coords - (slide.scanned_corner if slide else 0), canvas.side, measurements)
@@ -141,13 +152,3 @@ def _review_tiles(view: _SlideView, canvas: Canvas, slide: Slide, **key: object)
             x, y = corner = coords[row - view.rows.start]
             values = {"attention": float(found.attention[row]), "score": float(found.scores[row, found.shown])}
             yield review_tile(read_tile(slide, tiling, corner), **key, slide_id=view.id, x=int(x), y=int(y), **values)
-
-
-def _grid_step(coords: np.ndarray) -> float:
-    """Other tools' bags may not state the tile's side; the commonest step between neighbours in a row is it."""
-    steps = [np.diff(coords[np.lexsort(coords.T[order])], axis=0)[:, order] for order in ([0, 1], [1, 0])]
-    along = np.concatenate([step[(step[:, 1] == 0) & (step[:, 0] > 0), 0] for step in steps])
-    if not len(along):
-        raise HistoflowError("the bag does not state its tiles' size, and has too few tiles to show it")
-    values, counts = np.unique(along, return_counts=True)
-    return float(values[counts.argmax()])

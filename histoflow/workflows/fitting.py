@@ -13,22 +13,23 @@ import torch
 
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient, slides_of
+from histoflow.cohorts.question import Question
 from histoflow.cohorts.splits import Split
 from histoflow.errors import HistoflowError
 from histoflow.features.folder import recipe_file
 from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.inference.ensemble import combine, unused_name
-from histoflow.inference.model import Model
-from histoflow.inference.predictions import Predictions
-from histoflow.nets.classifier import Classifier, network_class
+from histoflow.inference.model import Fitted, Model
+from histoflow.nets.predictor import Predictor, network_class
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
-from histoflow.stats.bootstrap import Estimate
+from histoflow.stats.calibration import Calibration, Spread, conformal_quantile
 from histoflow.tracking.runs import Run
 from histoflow.tracking.seen import Seen
 from histoflow.training.bag_task import BagTask
 from histoflow.training.loop import Fit, OnEpoch, Scores, best_epoch
 from histoflow.training.search import Fitter, search
+from histoflow.training.settling import settle
 from histoflow.training.variants import Variant
 
 
@@ -36,8 +37,7 @@ from histoflow.training.variants import Variant
 class Problem:
     """All that `train` and `crossval` share: the data, the model and how hard to search."""
 
-    target: str
-    classes: list[str]
+    question: Question
     bags: dict[str, BagSet]
     """By input name."""
     variant: Variant
@@ -47,7 +47,13 @@ class Problem:
 
     @property
     def identity(self) -> list[Any]:
-        return [self.target, self.classes, list(self.bags), self.variant.model_dump(), self.trials, self.seed]
+        return [
+            [each.model_dump() for each in (*self.question.targets, *self.question.covariates)],
+            list(self.bags),
+            self.variant.model_dump(),
+            self.trials,
+            self.seed,
+        ]
 
     def fit(self, split: Split, run: Run, label: str) -> Model:
         """A model for each folder of bags, and their ensemble if there are several."""
@@ -65,23 +71,31 @@ class Problem:
     def _fit_member(self, name: str, split: Split, run: Run, label: str) -> Model:
         bags = self.bags[name]
         with_positions = not bags.file_without_coords and network_class(self.variant.architecture).uses_positions
-        task = BagTask(bags, split.train, split.val, self.classes, with_positions)
+        task = BagTask(bags, split.train, split.val, self.question, with_positions)
         fit = tune(Fitter(task, self.variant, self.seed, self.device, run.scratch), self.trials, run, label)
-        task.settle(cast(Classifier, fit.model))
-        config = ModelConfig(
-            target=self.target,
-            classes=self.classes,
-            inputs=[Input(name=name, width=bags.width, recipe=bags.recipe, full_precision=bags.full_precision)],
-            members=[
-                Member(
-                    input=name,
-                    architecture=fit.variant.architecture,
-                    network=fit.variant.network,
-                    with_positions=with_positions,
-                )
-            ],
+        predictor = cast(Predictor, fit.model)
+        calibrations, novelty = settle(task, predictor, fit.variant.training.coverage)
+        for target, own in zip(self.question.targets, calibrations, strict=True):
+            say_if_too_few(f"{label}, {target.name}", own)
+        member = Member(
+            input=name,
+            architecture=fit.variant.architecture,
+            network=fit.variant.network,
+            with_positions=with_positions,
+            covariates=task.covariates,
+            calibrations=calibrations,
         )
-        return Model(config, [cast(Classifier, fit.model)], {})
+        own_input = Input(name=name, width=bags.width, recipe=bags.recipe, full_precision=bags.full_precision)
+        config = ModelConfig(targets=list(self.question.targets), inputs=[own_input], members=[member])
+        return Model(config, [Fitted(predictor, novelty)], {})
+
+
+def say_if_too_few(label: str, calibration: Calibration | Spread) -> None:
+    if conformal_quantile(np.zeros(calibration.cases), calibration.coverage) is None:
+        result = (
+            "every prediction set holds all classes" if isinstance(calibration, Calibration) else "there is no interval"
+        )
+        say(f"{label}: {calibration.cases} validation cases are too few for conformal prediction, so {result}")
 
 
 def tune(fitter: Fitter, trials: int, run: Run, label: str) -> Fit:
@@ -122,8 +136,9 @@ def _watch(run: Run, fitter: Fitter, values: dict[str, Any], label: str) -> Iter
         finally:
             if curve:
                 best = best_epoch(curve, settings.training.stop_on)
-                run.log_metrics({"best_epoch": best, "best_val_auroc": curve[best]["val_auroc"]}, step=len(curve) - 1)
-                say(f"{label}: {len(curve)} epochs, best validation AUROC {curve[best]['val_auroc']:.3f}")
+                key, title = ("val_auroc", "AUROC") if "val_auroc" in curve[best] else ("val_loss", "loss")
+                run.log_metrics({"best_epoch": best, f"best_{key}": curve[best][key]}, step=len(curve) - 1)
+                say(f"{label}: {len(curve)} epochs, best validation {title} {curve[best][key]:.3f}")
 
 
 def named_inputs(bags: Mapping[Path, BagSet]) -> dict[str, BagSet]:
@@ -154,24 +169,3 @@ def recipe_files(bags: Mapping[str, BagSet], scratch: Path) -> dict[str, Path]:
         say(f"{missing[0]} is missing, so the model will take bags but not raw slides")
         return {}
     return files
-
-
-def probabilities_for(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Patient]) -> list[np.ndarray]:
-    found = []
-    with progress_bar("Predicting") as report:
-        for patient in patients:
-            found.append(model.probabilities({name: each.of(patient) for name, each in bags.items()}))
-            report(len(found), len(patients))
-    return found
-
-
-def patch_scores(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Patient]) -> dict[str, Estimate]:
-    """For a tile classifier on inherited labels: how well single tiles tell their patient's label."""
-    if len(model.config.inputs) > 1 or any(member.architecture != "tile_vote" for member in model.config.members):
-        return {}
-    tiles = [model.tile_probabilities({name: each.of(patient) for name, each in bags.items()}) for patient in patients]
-    owners = [patient for patient, own in zip(patients, tiles, strict=True) for _ in own]
-    scores = Predictions.of(
-        model.config, [p.id for p in owners], np.concatenate(tiles), [p.label for p in owners]
-    ).scores()
-    return {f"patch_{name}": scores[name] for name in ("auroc", "auprc")}

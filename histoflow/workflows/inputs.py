@@ -7,26 +7,23 @@ from pathlib import Path
 
 from histoflow.cohorts.bagset import CACHE_BYTES, BagSet
 from histoflow.cohorts.cohort import Cohort, Patient, join_cohort, slides_of
-from histoflow.cohorts.labels import order_classes
+from histoflow.cohorts.question import Asked, Question, read_question, site_columns
 from histoflow.cohorts.sheets import column_key
-from histoflow.cohorts.splits import class_counts
 from histoflow.cohorts.tables import read_table
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.folder import bag_files
 from histoflow.files import digest_of
 from histoflow.progress import say
 
-MOST_CLASSES = 100
-_OUTPUT_TABLES = ("predictions.csv", "split.csv", "folds.csv", "subgroups.csv")
-_RESERVED_COLUMNS = ("slide_id", "patient_id", "split", "fold", "model_id")
+SCORE_TABLES = ("predictions.csv", "subgroups.csv", "shortcuts.csv", "consistency.csv", "attention.csv")
+_OUTPUT_TABLES = (*SCORE_TABLES, "split.csv", "folds.csv")
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Patients who have a label and a bag in every folder."""
+class Bagged:
+    """Patients who have a bag in every folder."""
 
     cohort: Cohort
-    target: str
     folders: dict[Path, dict[str, Path]]
 
     def load_bags(self, patients: Sequence[Patient], cache_bytes: int = CACHE_BYTES) -> dict[Path, BagSet]:
@@ -38,30 +35,42 @@ class Labelled:
             each.refuse_copies(patients)
         return bags
 
-    def classes(self, positive: str | None) -> list[str]:
-        patients, path = self.cohort.patients, self.cohort.table.path
-        labels = {str(patient.label) for patient in patients}
-        if len(labels) < 2:
-            raise HistoflowError(f"{path}: '{self.target}' has one class ({class_counts(patients)}); two are needed")
-        if len(labels) > MOST_CLASSES:
-            raise HistoflowError(
-                f"{path}: '{self.target}' has {len(labels)} values; the limit is {MOST_CLASSES} classes"
-            )
-        return order_classes(labels, positive)
+    def asked(self, asked: Asked) -> tuple[Question, Cohort]:
+        """With the patients who have a label for it."""
+        question = read_question(self.cohort, asked)
+        return question, question.labelled(question.joined(self.cohort))
 
 
-def read_labelled(table: Path, folders: Sequence[Path], target: str) -> Labelled:
-    if column_key(target) in map(column_key, _RESERVED_COLUMNS):
-        raise HistoflowError(f"'{target}' has its own meaning in a table and cannot be the target")
+def read_bagged(table: Path, folders: Sequence[Path]) -> Bagged:
     files = {folder.absolute(): bag_files(folder) for folder in folders}
     available = list(files.values())
-    cohort = join_cohort(read_table(table, available[0]), target, available, folders)
-    return Labelled(cohort.labelled(target), target, files)
+    return Bagged(join_cohort(read_table(table, available[0]), available, folders), files)
 
 
 def cohort_digest(patients: Sequence[Patient], bags: Sequence[BagSet]) -> str:
-    """Changes with any patient, label or feature value, and not with the order of rows."""
-    return digest_of([(p.id, p.label, [[each.digests[s] for s in p.slide_ids] for each in bags]) for p in patients])
+    """Changes with any patient, label, covariate or feature value, and not with the order of rows."""
+    return digest_of(
+        [(p.id, p.labels, p.covariates, [[each.digests[s] for s in p.slide_ids] for each in bags]) for p in patients]
+    )
+
+
+def assignment_rows(
+    cohort: Cohort, question: Question, column: str, values: Mapping[str, str], also: Sequence[str]
+) -> list[dict[str, object]]:
+    """A table that the commands take as it is, with each patient's split or fold in `column`."""
+    table, names = cohort.table, [target.name for target in question.targets]
+    copied = [*site_columns(table, question), *table.columns(also)]
+    taken = set(map(column_key, ("slide_id", "patient_id", column, *names, *(c.name for c in question.covariates))))
+    others = {column_key(name): (name, table.subgroups(name)) for name in copied if column_key(name) not in taken}
+    return [
+        {"slide_id": slide, "patient_id": patient.id}
+        | dict(zip(names, patient.labels, strict=True))
+        | {each.name: patient.covariates.get(each.name) for each in question.covariates}
+        | {name: own.get(patient.id) for name, own in others.values()}
+        | {column: values[patient.id]}
+        for patient in cohort.patients
+        for slide in patient.slide_ids
+    ]
 
 
 def report_exclusions(excluded: Mapping[str, Sequence[str]]) -> dict[str, int]:

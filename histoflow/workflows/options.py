@@ -17,8 +17,16 @@ Result = dict[str, Any]
 
 Table = Annotated[PathLike, "CSV, TSV or xlsx with slide_id, and patient_id if a patient has several slides"]
 Features = Annotated[Paths, "folder of bags; repeat it for an ensemble of several backbones"]
-Target = Annotated[str, "the table's label column"]
-ModelName = Annotated[str, "amil, abmil, ctmil, transmil, clam-sb, clam-mb, mean, max, avgpool, prop, or a YAML file"]
+Targets = Annotated[Words, "the table's label column, or several, as in origin,nature"]
+Covariates = Annotated[Words, "columns that the model takes beside the slides, as in age,sex"]
+Group = Annotated[str | None, "a column, such as site, whose patients stay on one side of every split"]
+By = Annotated[Words, "also score each value of these columns, such as cohort or specimen"]
+MergeRare = Annotated[int, Ge(0), "classes with fewer patients than this in any cohort become 'others'"]
+Numeric = Annotated[Words, "read these targets as numbers, though they have few values"]
+Categorical = Annotated[Words, "read these targets or covariates as classes, though they are numbers"]
+ModelName = Annotated[
+    str, "amil, abmil, ctmil, transmil, clam-sb, clam-mb, deeppmd, toad, mean, max, avgpool, prop, or a YAML file"
+]
 Trials = Annotated[int, Ge(0), "Optuna trials; 0 trains once with the model's own settings"]
 Name = Annotated[str | None, "register the result as a new version of this model"]
 OutFolder = Annotated[PathLike | None, "also write predictions, metrics and plots to this folder"]

@@ -14,7 +14,7 @@ def predict(
     inputs: Annotated[Paths, "slides or bags (images for a tile model), or folders to search for them"],
     *,
     out: Annotated[PathLike, "the CSV file to write"],
-    table: Annotated[PathLike | None, "table that groups slides into patients, and may give their mpp"] = None,
+    table: Annotated[PathLike | None, "table that groups slides into patients, and gives covariates and mpp"] = None,
     device: options.Device = "auto",
 ) -> Result:
     """Predict for raw slides or bags: a row a slide or, with a table, a row a patient.

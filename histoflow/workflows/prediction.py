@@ -1,16 +1,16 @@
 """Predicting for a batch of patients, where one that fails does not stop the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from histoflow.cohorts.tile_folders import slides_by_name
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
 from histoflow.features.images import IMAGE_SUFFIXES, Tile
-from histoflow.inference.model import Model
-from histoflow.inference.predictions import Predictions
+from histoflow.inference.answers import Answers, stacked
+from histoflow.inference.model import Case, Model
+from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
@@ -22,9 +22,10 @@ from histoflow.workflows.options import Result
 
 
 def run_prediction(model: Model, located: Located, cases: Cases, out: Path) -> Result:
-    def predict_one(patient: str) -> np.ndarray:
-        slides = [load_slide(model, cases, slide).bags for slide in cases.patients[patient]]
-        return model.probabilities({name: [bags[name] for bags in slides] for name in slides[0]})
+    def predict_one(patient: str, covariates: Mapping[str, object]) -> Answers:
+        return model.answer(
+            Case.of([load_slide(model, cases, slide).bags for slide in cases.patients[patient]], covariates)
+        )
 
     return predict_patients(model, located, cases, predict_one, out, dict)
 
@@ -33,25 +34,29 @@ def predict_patients(
     model: Model,
     located: Located,
     cases: Cases,
-    predict_one: Callable[[str], np.ndarray],
+    predict_one: Callable[[str, Mapping[str, object]], Answers],
     out: Path,
     finish: Callable[[], Result],
 ) -> Result:
     """`finish` runs after the last patient, whether or not some failed, and adds to the result."""
-    labels = cases.labels(model.config.target)
-    excluded = report_exclusions(cases.excluded)
+    labels, covariates = list(map(cases.labels, model.config.targets)), cases.covariates(model.config.covariates)
+    excluded, imputed = report_exclusions(cases.excluded), {}
     out.parent.mkdir(parents=True, exist_ok=True)
-    found, failures = _each(list(cases.patients), predict_one)
-    predictions = Predictions.of(
-        model.config,
-        list(found),
-        list(found.values()),
-        None if labels is None else [labels.get(patient) for patient in found],
-        slide_id=[";".join(cases.patients[patient]) for patient in found],
-    )
-    rows = [row | {"model_id": located.model_id} for row in predictions.rows()]
-    if rows:
-        write_csv(out, rows)
+
+    def checked(patient: str) -> Answers:
+        try:
+            imputed[patient] = model.imputed(covariates[patient])  # before a slide is read
+        except HistoflowError as error:
+            raise HistoflowError(f"{cases.table and cases.table.path}: patient {patient}: {error}") from None
+        return predict_one(patient, covariates[patient])
+
+    (found, failures), rows = _each(list(cases.patients), checked), []
+    if found:
+        details: dict[str, Sequence[Any]] = {"slide_id": [";".join(cases.patients[patient]) for patient in found]}
+        details |= {"imputed": [imputed[patient] for patient in found]} if model.config.covariates else {}
+        columns = [None if own is None else [own.get(patient) for patient in found] for own in labels]
+        predictions = CohortPredictions.of(model.config, list(found), stacked(list(found.values())), columns, details)
+        write_csv(out, rows := [row | {"model_id": located.model_id} for row in predictions.rows()])
     result: Result = {"model_uri": located.pinned_uri, "predictions": rows, "failed": failures, "excluded": excluded}
     result |= {"out": str(out.absolute()) if rows else None} | finish()
     if failures:
@@ -62,15 +67,13 @@ def predict_patients(
 def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: Path) -> Result:
     files = find_files(paths, IMAGE_SUFFIXES)
     tiles = [Tile(file, str(file), slide) for file, slide in zip(files, slides_by_name(files), strict=True)]
-    predictions = Predictions.of(model.config, [tile.name for tile in tiles], classify_tiles(model, tiles))
+    predictions = CohortPredictions.of(model.config, [tile.name for tile in tiles], classify_tiles(model, tiles))
     rows = [row | {"model_id": located.model_id} for row in replace(predictions, id_column="tile").rows()]
     write_csv(out, rows)
     return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute())}
 
 
-def _each(
-    patients: list[str], predict_one: Callable[[str], np.ndarray]
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def _each(patients: list[str], predict_one: Callable[[str], Answers]) -> tuple[dict[str, Answers], dict[str, str]]:
     found, failures = {}, {}
     with progress_bar("Predicting") as report:
         for done, patient in enumerate(patients, 1):

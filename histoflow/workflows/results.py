@@ -1,5 +1,6 @@
 """Putting a job's model, scores and files into its run, and into the user's folder."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -7,27 +8,37 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.targets import Target
+from histoflow.errors import listed
 from histoflow.files import write_json
+from histoflow.inference.config import ModelConfig
 from histoflow.inference.model import Model
-from histoflow.inference.predictions import Predictions
+from histoflow.inference.scoring import CohortPredictions
+from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.reports.files import flat_metrics, write_csv
-from histoflow.reports.plots import save_plots
+from histoflow.reports.score_plots import PLOTS, save_plots
 from histoflow.stats.bootstrap import Estimate
 from histoflow.tracking.models import log_model
 from histoflow.tracking.registry import register
 from histoflow.tracking.runs import Dataset, Run
+from histoflow.workflows.inputs import SCORE_TABLES
 from histoflow.workflows.options import Result
+from histoflow.workflows.scoring import subgroup_scores
 
-FILES = ("predictions.csv", "metrics.json", "roc.png", "precision_recall.png", "confusion.png")
+_WRITTEN = ".histoflow-files.json"
 
 
 @dataclass(frozen=True)
 class Findings:
-    predictions: Predictions | None
+    predictions: CohortPredictions | None
     """For held-out patients, if there are any."""
     scores: Mapping[str, Estimate] = field(default_factory=dict)
     tables: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     """Further CSV files, by name."""
+    shortcuts: Sequence[Mapping[str, Any]] = ()
+    group: str | None = None
+    """The column that the split kept whole."""
 
 
 def publish_model(run: Run, model: Model, name: str | None, findings: Findings, dataset: Dataset | None) -> Result:
@@ -39,31 +50,72 @@ def publish_model(run: Run, model: Model, name: str | None, findings: Findings, 
         return result
     config = model.config
     members = ", ".join(dict.fromkeys(f"{member.architecture} on {member.input}" for member in config.members))
-    version = register(
-        run, name, model_id, metrics, f"Predicts {config.target} ({', '.join(config.classes)}): {members}"[:4000]
-    )
+    version = register(run, name, model_id, metrics, f"Predicts {listed(config.targets)}: {members}"[:4000])
     return result | {"model_uri": f"models:/{name}/{version}", "name": name, "version": version}
 
 
-def publish_findings(run: Run, findings: Findings, out: Path | None) -> Result:
-    metrics = flat_metrics(findings.scores)
+def publish_findings(run: Run, findings: Findings, out: Path | None, *, tsne: bool = False) -> Result:
+    metrics, tables = flat_metrics(findings.scores), {**findings.tables, "shortcuts.csv": findings.shortcuts}
+    result: Result = {}
+    if findings.predictions:
+        tables["predictions.csv"] = findings.predictions.rows()
+        if subgroups := subgroup_scores(findings.predictions):
+            result["subgroups"] = subgroups
+            tables["subgroups.csv"] = [
+                {"subgroup": name, "patients": own["patients"], **own["metrics"]} for name, own in subgroups.items()
+            ]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        for file, rows in findings.tables.items():
-            write_csv(folder / file, rows)
+        for file, rows in tables.items():
+            if rows:
+                write_csv(folder / file, rows)
         if findings.predictions:
-            write_csv(folder / "predictions.csv", findings.predictions.rows())
             write_json(folder / "metrics.json", metrics)
-            save_plots(findings.predictions, findings.scores, folder)
+            save_plots(findings.predictions, findings.scores, folder, tsne=tsne)
         run.log_folder(folder)
         if out:
-            out.mkdir(parents=True, exist_ok=True)
-            for file in FILES:  # an earlier job's results must not pass for this one's
-                (out / file).unlink(missing_ok=True)
-            for written in folder.iterdir():
-                shutil.copyfile(written, out / written.name)
-    return {"metrics": metrics, "run_id": run.id} | ({"out": str(out.absolute())} if out else {})
+            _replace_results(out, folder)
+    result |= {"metrics": metrics, "shortcuts": list(findings.shortcuts)}
+    result["findings"] = [shortcut_sentence(row, findings.group) for row in findings.shortcuts if row["flagged"]]
+    if result["findings"]:
+        run.set_tag("histoflow.shortcuts", " ".join(result["findings"])[:4000])
+    return result | {"run_id": run.id} | ({"out": str(out.absolute())} if out else {})
 
 
-def describe_task(target: str, classes: Sequence[str]) -> Result:
-    return {"target": target, "classes": list(classes)} | ({"positive_class": classes[1]} if len(classes) == 2 else {})
+def describe_task(targets: Sequence[Target], covariates: Sequence[Covariate] = ()) -> Result:
+    """A target or covariate with no classes is a number."""
+    first, *others = targets
+    result: Result = {"targets": {target.name: target.classes for target in targets}}
+    if not others:
+        result = {"target": first.name, "classes": first.classes}
+        result |= {"positive_class": first.classes[1]} if len(first.classes) == 2 else {}
+    extras = {
+        "merged_into_others": {target.name: target.merged for target in targets if target.merged},
+        "covariates": {each.name: each.levels for each in covariates},
+    }
+    return result | {key: value for key, value in extras.items() if value}
+
+
+def describe_calibration(config: ModelConfig) -> Result:
+    """Of a single model; an ensemble's members each have their own."""
+    if len(config.members) > 1:
+        return {}
+    rows = []
+    for target, own in zip(config.targets, config.members[0].calibrations, strict=True):
+        rows.append({"target": target.name, "validation_cases": own.cases, "coverage": own.coverage})
+        rows[-1] |= {"temperature": getattr(own, "temperature", None)}
+        rows[-1] |= {"threshold": getattr(own, "threshold", None) if len(target.classes) == 2 else None}
+    return {"calibration": rows}
+
+
+def _replace_results(out: Path, folder: Path) -> None:
+    """An earlier job's results must not pass for this one's. Only files of the names that jobs write are removed."""
+    out.mkdir(parents=True, exist_ok=True)
+    earlier = [*SCORE_TABLES, "metrics.json", *(f"{name}.png" for name in PLOTS)]
+    if (out / _WRITTEN).is_file():
+        earlier += {file.name for file in out.glob("*.png")} & set(json.loads((out / _WRITTEN).read_bytes()))
+    for name in earlier:
+        (out / name).unlink(missing_ok=True)
+    for written in folder.iterdir():
+        shutil.copyfile(written, out / written.name)
+    write_json(out / _WRITTEN, sorted(file.name for file in folder.iterdir()))

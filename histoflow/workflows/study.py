@@ -9,7 +9,9 @@ from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths
 
 @command
 def study(
-    definition: Annotated[PathLike, "a study's YAML file, or a shipped one: ctmil-paper, ctmil-small, from-bags"],
+    definition: Annotated[
+        PathLike, "a study's YAML file, or a shipped one: ctmil-paper, ctmil-small, deeppmd-paper, from-bags"
+    ],
     *,
     out: Annotated[PathLike | None, "folder for bags, predictions and report.html (default: the study's name)"] = None,
     table: Annotated[PathLike | None, "the table of all cohorts"] = None,
@@ -17,7 +19,11 @@ def study(
     features: Annotated[Paths, "folder of existing bags, in place of slides and backbones; repeatable"] = (),
     tiles: Annotated[PathLike | None, "folder of labelled tiles to train the detector on"] = None,
     detector: Annotated[str | None, "a trained detector's URI, in place of training one"] = None,
-    target: Annotated[str | None, "the table's label column"] = None,
+    target: options.Targets = (),
+    covariates: options.Covariates = (),
+    group: options.Group = None,
+    by: options.By = (),
+    outlines: Annotated[PathLike | None, "folder of tumour outlines, to score attention against"] = None,
     development: Annotated[Words, "the cohort to train on; the table's other cohorts are external. Repeatable"] = (),
     name: Annotated[str | None, "the start of every registered model's name"] = None,
     weights: options.Weights = (),
@@ -33,7 +39,11 @@ def study(
         "table": table and Path(table).absolute(),
         "slides": slides and [path.absolute() for path in as_paths(slides)],
         "features": features and [path.absolute() for path in as_paths(features)],
-        "target": target,
+        "target": as_words(target),
+        "covariates": as_words(covariates),
+        "group": group,
+        "by": as_words(by),
+        "outlines": outlines and Path(outlines).absolute(),
         "development": as_words(development),
         "name": name,
         "weights": as_words(weights),

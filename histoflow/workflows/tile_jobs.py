@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
+from histoflow.cohorts.targets import Target
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet
 from histoflow.cohorts.tile_splits import split_tiles, with_classes
 from histoflow.errors import HistoflowError, listed
@@ -22,12 +23,16 @@ from histoflow.features.recipe import Recipe
 from histoflow.features.sources import Source, look_of
 from histoflow.files import digest_of
 from histoflow.inference.config import Input, Member, ModelConfig
-from histoflow.inference.model import Model
-from histoflow.inference.predictions import Predictions
+from histoflow.inference.model import Fitted, Model
+from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
+from histoflow.nets.base import Packed
+from histoflow.nets.predictor import Predictor
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
+from histoflow.stats.calibration import fit_calibration
 from histoflow.stats.metrics import youden_threshold
+from histoflow.stats.novelty import MOST_CASES, Novelty, fit_novelty
 from histoflow.tracking.runs import Run, job_run
 from histoflow.tracking.store import open_store
 from histoflow.training.loop import merit
@@ -35,7 +40,7 @@ from histoflow.training.search import Fitter
 from histoflow.training.task import validation_scores
 from histoflow.training.tile_tasks import HEAD, FinetunedTask, FrozenTask, TileData
 from histoflow.training.variants import Variant, load_variant
-from histoflow.workflows.fitting import tune
+from histoflow.workflows.fitting import say_if_too_few, tune
 from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.recipes import weight_files
@@ -109,7 +114,7 @@ def run_tile_training(
         job.seed,
         [(job.recipe(c.backbone, tile_px).key, c.variant.model_dump()) for c in job.candidates],
     ]
-    result: Result = describe_task(TARGET, classes) | {
+    result: Result = describe_task([Target(name=TARGET, classes=classes)]) | {
         "excluded": report_exclusions(found.excluded),
         "grouped_by": found.grouped_by,
     }
@@ -127,7 +132,9 @@ def run_tile_training(
         )
         run.log_params(
             "data",
-            describe_task(TARGET, classes) | {"digest": digest, "grouped_by": found.grouped_by} | result["tiles"],
+            describe_task([Target(name=TARGET, classes=classes)])
+            | {"digest": digest, "grouped_by": found.grouped_by}
+            | result["tiles"],
         )
         outcomes = []
         for candidate in job.candidates:
@@ -136,7 +143,7 @@ def run_tile_training(
                 if own_run is not run:
                     own_run.log_metrics(flat_metrics(outcomes[-1].findings.scores))
         best = max(outcomes, key=lambda outcome: merit(outcome.validation, "auroc"))
-        result |= {"chosen": best.name, "threshold": best.model.config.threshold if len(classes) == 2 else None}
+        result |= {"chosen": best.name, "threshold": best.model.config.threshold(0) if len(classes) == 2 else None}
         rows = [
             {"model": o.name, "chosen": o is best, **o.validation, **flat_metrics(o.findings.scores)} for o in outcomes
         ]
@@ -167,24 +174,42 @@ def _train(job: TileJob, candidate: Candidate, parts: Parts, classes: list[str],
 
     backbone, head = task.fitted(fit.model)
     backbone.save(file := recipe_file(run.scratch, backbone.digest))
-    config = ModelConfig(
-        target=TARGET,
-        classes=classes,
-        unit="tile",
-        inputs=[Input(name=backbone.name, width=len(head.mean), recipe=job.recipe(backbone, tile_px))],
-        members=[Member(input=backbone.name, architecture=HEAD[0], network=HEAD[1], with_positions=False)],
-    )
-    model = Model(config, [head], {backbone.digest: file})
-    on_val, on_test = (classify_tiles(model, tiles[part]) for part in ("val", "test"))
+    own_recipe = job.recipe(backbone, tile_px)
+    extractor = Extractor([Source(own_recipe, {backbone.digest: backbone})], job.device)
+    on_val = LooseTiles(tiles["val"], own_recipe, backbone.blueprint.crop).features(extractor)
+    logs = head.tile_outputs(Packed(torch.from_numpy(on_val), None, [len(on_val)]))[0].numpy()
+    calibration = fit_calibration(labels["train"], labels["val"], logs, fit.variant.training.coverage)
+    say_if_too_few(candidate.name, calibration)
     if len(classes) == 2:
-        config = config.model_copy(update={"threshold": youden_threshold(labels["val"] == 1, on_val[:, 1])})
-    test = parts["test"]
-    predictions = Predictions.of(
-        config, [t.group for t in test], on_test, [t.label for t in test], tile=[t.name for t in test]
+        threshold = youden_threshold(labels["val"] == 1, calibration.probabilities(logs)[:, 1])
+        calibration = calibration.model_copy(update={"threshold": threshold})
+    # A fine-tuned backbone has learnt its training tiles, so they would make every new tile look far away.
+    known = {"val": on_val} | ({"train": task.training_features()} if isinstance(task, FrozenTask) else {})
+    novelty = _novelty(head, known, labels, parts)
+    member = Member(
+        input=backbone.name, architecture=HEAD[0], network=HEAD[1], with_positions=False, calibrations=[calibration]
     )
-    findings = Findings(replace(predictions, id_column="group"), predictions.scores())
-    return _Outcome(
-        candidate.name, Model(config, [head], model.recipe_files), validation_scores(labels["val"], on_val), findings
+    config = ModelConfig(
+        targets=[Target(name=TARGET, classes=classes)],
+        unit="tile",
+        inputs=[Input(name=backbone.name, width=len(head.mean), recipe=own_recipe)],
+        members=[member],
+    )
+    model, test = Model(config, [Fitted(head, novelty)], {backbone.digest: file}), parts["test"]
+    answers, details = classify_tiles(model, tiles["test"]), {"tile": [tile.name for tile in test]}
+    found = CohortPredictions.of(config, [t.group for t in test], answers, [[t.label for t in test]], {**details})
+    findings = Findings(replace(found, id_column="group"), found.scores())
+    return _Outcome(candidate.name, model, validation_scores(labels["val"], np.exp(logs)), findings)
+
+
+def _novelty(
+    head: Predictor, features: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], parts: Parts
+) -> Novelty:
+    steps = {part: -(-len(own) // MOST_CASES) for part, own in features.items()}
+    return fit_novelty(
+        head.standardised(np.concatenate([features[part][::step] for part, step in steps.items()])),
+        np.concatenate([labels[part][::step] for part, step in steps.items()]),
+        [tile.group for part, step in steps.items() for tile in parts[part][::step]],
     )
 
 

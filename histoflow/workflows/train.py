@@ -11,12 +11,18 @@ def train(
     table: options.Table,
     *,
     features: options.Features,
-    target: options.Target,
+    target: options.Targets,
+    covariates: options.Covariates = (),
     model: options.ModelName = "amil",
     trials: options.Trials = 0,
     name: options.Name = None,
     out: options.OutFolder = None,
+    group: options.Group = None,
+    by: options.By = (),
     positive: options.Positive = None,
+    merge_rare: options.MergeRare = 0,
+    numeric: options.Numeric = (),
+    categorical: options.Categorical = (),
     set: options.Settings = (),
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -26,19 +32,20 @@ def train(
     It uses the table's split column, or draws a stratified 70:10:20 split of patients. Run again after an
     interruption, it carries on.
     """
+    from histoflow.cohorts.question import Asked
     from histoflow.cohorts.splits import split_cohort
     from histoflow.training.variants import load_variant
-    from histoflow.workflows.inputs import check_out_folder, read_labelled
+    from histoflow.workflows.inputs import check_out_folder, read_bagged
 
     check_model_name(name)
     variant = load_variant(model, as_words(set))
-    data = read_labelled(Path(table), as_paths(features), target)
-    classes = data.classes(positive)
-    cohort, split = split_cohort(data.cohort, seed)
+    data = read_bagged(Path(table), as_paths(features))
+    question, cohort = data.asked(Asked(target, covariates, group, positive, numeric, categorical, merge_rare))
+    cohort, split = split_cohort(cohort, seed)
     folder = Path(out) if out else None
     check_out_folder(folder, Path(table))
 
     from histoflow.workflows.jobs import make_problem, run_training
 
-    problem = make_problem(data, cohort, classes, variant, trials=trials, seed=seed, device=device)
-    return run_training(problem, cohort, split, model=model, name=name, out=folder)
+    problem = make_problem(data, cohort, question, variant, trials=trials, seed=seed, device=device)
+    return run_training(problem, cohort, split, model=model, name=name, by=as_words(by), out=folder)

@@ -10,7 +10,7 @@ class_sizes = st.lists(st.integers(5, 60), min_size=2, max_size=5)
 
 
 def cohort(sizes):
-    return [Patient(f"{label}-{n}", (), str(label)) for label, size in enumerate(sizes) for n in range(size)]
+    return [Patient(f"{label}-{n}", (), (str(label),)) for label, size in enumerate(sizes) for n in range(size)]
 
 
 def ids(patients):
@@ -49,3 +49,29 @@ def test_a_given_split_needs_two_classes_to_validate(refusal):
     patients = cohort([5, 5])
     parts = {patient.id: "val" if patient.id == "0-0" else "train" for patient in patients}
     assert "val split has one class" in refusal(given_split, patients, parts, 0)
+
+
+@given(st.lists(st.integers(3, 12), min_size=10, max_size=25), st.integers(0, 99), st.booleans())
+def test_no_group_is_both_tested_and_trained_on(sizes, seed, tied_to_label):
+    patients = [
+        Patient(f"{site}-{n}", (), ("ab"[(site if tied_to_label else n) % 2],), group=str(site))
+        for site, size in enumerate(sizes)
+        for n in range(size)
+    ]
+    for split in (draw_split(patients, seed), *fold_splits(patients, draw_folds(patients, 3, seed), seed).values()):
+        assert ids(split.train + split.val + split.test) == ids(patients)
+        assert split.test
+        assert not {p.group for p in split.test} & {p.group for p in split.train + split.val}
+
+
+def test_a_given_split_that_divides_a_group_is_refused(refusal):
+    patients = [Patient(str(n), (), ("ab"[n % 2],), group="x") for n in range(10)]
+    parts = {patient.id: "test" if patient.id == "0" else "train" for patient in patients}
+    assert "the groups x are both tested and trained on" in refusal(given_split, patients, parts, 0)
+
+
+@given(st.integers(12, 200), st.integers(0, 99))
+def test_a_number_is_stratified_by_range(count, seed):
+    split = draw_split([Patient(str(n), (), (float(n),)) for n in range(count)], seed)
+    assert abs(len(split.test) - 0.2 * count) <= 3
+    assert abs(2 * sum(patient.label < count / 2 for patient in split.test) - len(split.test)) <= 2 + count / 20

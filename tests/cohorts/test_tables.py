@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 
 from histoflow.cohorts.cohort import join_cohort
 from histoflow.cohorts.labels import order_classes, tidy_labels
+from histoflow.cohorts.question import Question
 from histoflow.cohorts.sheets import read_sheet
 from histoflow.cohorts.tables import read_table
+from histoflow.cohorts.targets import Target
 from histoflow.reports.files import write_csv
 
 
@@ -88,7 +90,8 @@ def test_bad_tables_are_refused_by_name(text, cause, table, refusal):
 
 def test_rows_and_files_join_by_id_and_the_rest_are_listed(table, refusal):
     read = table("slide_id,patient_id,y\nc,q,\nb,p,1\na,p,1\nd,r,0\n")
-    cohort = join_cohort(read, "y", [{"a", "b", "c", "x"}], []).labelled("y")
+    question = Question([Target(name="y", classes=["0", "1"])])
+    cohort = question.labelled(question.joined(join_cohort(read, [{"a", "b", "c", "x"}], [])))
     assert [(p.id, p.slide_ids, p.label) for p in cohort.patients] == [("p", ("a", "b"), "1")]
     assert cohort.excluded == {
         "rows with no file": ["d"],
@@ -96,7 +99,7 @@ def test_rows_and_files_join_by_id_and_the_rest_are_listed(table, refusal):
         "patients with no file": ["r"],
         "patients with no label": ["q"],
     }
-    assert "no slide_id matches" in refusal(join_cohort, read, "y", [{"z"}], [])
+    assert "no slide_id matches" in refusal(join_cohort, read, [{"z"}], [])
 
 
 @given(st.lists(st.text('ab1=+-@,;"é (', min_size=1).map(str.strip).filter(bool), min_size=1))

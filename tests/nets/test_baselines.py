@@ -5,8 +5,9 @@ from nystrom_attention import NystromAttention as Published
 from torch.nn import functional
 from torch.profiler import profile
 
-from histoflow.nets.base import Criterion, Packed
+from histoflow.nets.base import Packed
 from histoflow.nets.clam import Clam
+from histoflow.nets.criteria import Criteria, Criterion
 from histoflow.nets.nystrom import NystromAttention
 from histoflow.nets.tile_vote import TileVote
 from histoflow.nets.transmil import Transmil
@@ -46,7 +47,9 @@ def test_clam_equals_its_description(multi_branch):
             functional.binary_cross_entropy_with_logits(net.tile_head(tiles[chosen])[:, c], torch.tensor(truth))
         )
     expected = 0.7 * functional.cross_entropy(torch.stack(logits), torch.tensor(label)) + 0.3 * sum(tile_losses) / 3
-    torch.testing.assert_close(net.loss(Packed(features, None, [9]), Criterion([label], [1, 1, 1], 1)), expected)
+    torch.testing.assert_close(
+        net.loss(Packed(features, None, [9]), Criteria([Criterion([label], [1, 1, 1], 1)])), expected
+    )
 
 
 def test_avgpool_is_the_mean_probability_and_prop_the_share_above_the_threshold():
@@ -55,5 +58,5 @@ def test_avgpool_is_the_mean_probability_and_prop_the_share_above_the_threshold(
         net = TileVote(1, 1, count_votes=count_votes).requires_grad_(False)
         net.head.weight.fill_(1), net.head.bias.zero_(), net.threshold.fill_(0.4)
         assert float(net(Packed(chances.logit()[:, None], None, [4])).sigmoid()) == pytest.approx(expected, abs=1e-6)
-    loss = net.loss(Packed(chances.logit()[:, None], None, [3, 1]), Criterion([0, 1], [1, 1], 2))
+    loss = net.loss(Packed(chances.logit()[:, None], None, [3, 1]), Criteria([Criterion([0, 1], [1, 1], 2)]))
     assert float(loss) == pytest.approx(-(np.log([0.9, 0.65, 0.55]).mean() + np.log(0.9)) / 2)

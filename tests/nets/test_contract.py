@@ -1,20 +1,25 @@
 """What every shipped variant must do."""
 
+from math import nan
+
 import pytest
 import torch
 
 from histoflow.catalog import SHIPPED
-from histoflow.nets.base import Criterion, Packed, pack
-from histoflow.nets.classifier import Classifier
+from histoflow.nets.base import Packed, pack
+from histoflow.nets.criteria import Criteria, Criterion
+from histoflow.nets.predictor import Predictor, network_class
 from histoflow.training.variants import load_variant
 
 pytestmark = pytest.mark.parametrize("name", [path.stem for path in sorted(SHIPPED.glob("models/mil/*.yaml"))])
 
 
-def build(name, classes):
+def build(name, *classes):
+    """With covariates wherever the network takes them."""
     torch.manual_seed(0)
     variant = load_variant(name)
-    model = Classifier(variant.architecture, 10, classes, variant.network)
+    covariates = 2 * network_class(variant.architecture).takes_covariates
+    model = Predictor(variant.architecture, 10, classes, variant.network, covariates)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.02 * torch.randn_like(parameter)  # some heads start at zero
@@ -22,34 +27,51 @@ def build(name, classes):
 
 
 def bag(tiles):
-    return Packed(torch.randn(tiles, 10), torch.rand(tiles, 2), [tiles])
+    return Packed(torch.randn(tiles, 10), torch.rand(tiles, 2), [tiles], torch.randn(1, 2))
 
 
-@pytest.mark.parametrize("classes", [2, 4])
+def probabilities(model, bags):
+    return torch.cat(model.outputs(bags)[0], dim=1).exp()
+
+
+@pytest.mark.parametrize("classes", [(2,), (4,), (4, 2)])
 def test_a_score_does_not_depend_on_batch_neighbours(name, classes):
-    model, bags = build(name, classes).eval(), [bag(1), bag(3), bag(40)]
-    together = model.probabilities(pack(bags))
-    assert together.shape == (3, classes)
-    assert together[:, 0].unique().numel() == 3
-    torch.testing.assert_close(together.sum(dim=1), torch.ones(3).double())
-    torch.testing.assert_close(together, torch.cat([model.probabilities(each) for each in bags]), atol=1e-5, rtol=0)
+    model, bags = build(name, *classes).eval(), [bag(1), bag(3), bag(40)]
+    together = probabilities(model, pack(bags))
+    assert together.shape == (3, sum(classes))
+    assert together[:, -1].unique().numel() == 3
+    torch.testing.assert_close(together[:, : classes[0]].sum(dim=1), torch.ones(3).double())
+    torch.testing.assert_close(together, torch.cat([probabilities(model, each) for each in bags]), atol=1e-5, rtol=0)
+    assert [len(each) for each in model.outputs(pack(bags))[1]] == [3] * len(classes)
 
 
 def test_the_loss_reaches_every_parameter(name):
-    model = build(name, 3)
-    model.loss(pack([bag(5), bag(1)]), Criterion([2, 0], [1, 1, 1], 2)).backward()
+    model = build(name, 3, 2)
+    model.loss(
+        pack([bag(5), bag(1)]), Criteria([Criterion([2, 0], [1, 1, 1], 2), Criterion([1, nan], [1, 1], 2)])
+    ).backward()
     assert [key for key, parameter in model.named_parameters() if parameter.grad is None] == []
+
+
+def test_a_missing_label_adds_nothing_to_the_loss(name):
+    model, bags = build(name, 3, 2).eval(), [bag(5), bag(7)]
+
+    def loss(some, first, second):
+        return model.loss(pack(some), Criteria([Criterion(first, [1, 2, 3], 2), Criterion(second, [1, 1], 2)]))
+
+    torch.testing.assert_close(loss(bags, [2, nan], [1, nan]), loss(bags[:1], [2], [1]))
+    torch.testing.assert_close(loss(bags[:1], [2], [nan]) + loss(bags[:1], [nan], [1]), loss(bags[:1], [2], [1]))
 
 
 @pytest.mark.parametrize("tiles", [1, 3, 1000])
 def test_every_tile_has_a_share_of_attention(name, tiles):
-    attention = build(name, 3).eval().attention(bag(tiles), 2)
+    attention = build(name, 2, 3).eval().attention(bag(tiles), 2, target=1)
     assert attention.shape == (tiles,)
     assert attention.min() >= 0
     assert float(attention.sum()) == pytest.approx(1, abs=1e-5)
 
 
 def test_a_tiles_score_is_its_probability_as_a_bag(name):
-    model, tiles = build(name, 2).eval(), [bag(1) for _ in range(4)]
-    expected = torch.cat([model.probabilities(tile) for tile in tiles])
-    torch.testing.assert_close(model.tile_probabilities(pack(tiles)._replace(lengths=[4])), expected, atol=1e-5, rtol=0)
+    model, whole = build(name, 2, 3).eval(), bag(4)
+    expected = torch.cat([probabilities(model, whole.tiles(slice(n, n + 1))) for n in range(4)])
+    torch.testing.assert_close(torch.cat(model.tile_outputs(whole), dim=1).exp(), expected, atol=1e-5, rtol=0)

@@ -6,9 +6,11 @@ from torch.profiler import profile
 
 from histoflow.features.bags import Bag
 from histoflow.nets.amil import Amil
-from histoflow.nets.base import Criterion, Packed, class_logits
+from histoflow.nets.base import Packed
+from histoflow.nets.criteria import Criteria, Criterion, class_logits
 from histoflow.nets.ctmil import Ctmil
 from histoflow.nets.inputs import patient_input
+from histoflow.nets.predictor import Predictor
 from histoflow.training.task import class_weights
 from histoflow.training.variants import load_variant
 
@@ -34,7 +36,7 @@ def test_ctmil_equals_the_papers_equations_in_torchs_own_layers():
     expected = nn.BCEWithLogitsLoss()(z_cls, y) + nn.BCEWithLogitsLoss()(z_tiles, y)
 
     bag = Packed(features, positions, [30])
-    loss = net.loss(bag, Criterion([1], [1, 1], 1))
+    loss = net.loss(bag, Criteria([Criterion([1], [1, 1], 1)]))
     torch.testing.assert_close(net(bag)[0], z_cls, atol=1e-4, rtol=0)
     torch.testing.assert_close(net.attention(bag, 1), attention / attention.sum(), atol=1e-6, rtol=1e-4)
     torch.testing.assert_close(loss, expected, atol=1e-4, rtol=0)
@@ -75,3 +77,21 @@ def test_class_weights_still_count_in_a_batch_of_one():
     losses = [float(Criterion([label], weights.tolist(), 1)(torch.zeros(1, 1))) for label in (0, 1)]
     assert losses == pytest.approx([np.log(2) * 2 / 3, np.log(2) * 2])
     assert float(class_logits(torch.tensor([[1.5]])).softmax(dim=1)[0, 1]) == pytest.approx(1 / (1 + np.exp(-1.5)))
+
+
+@pytest.mark.parametrize("architecture", ["deeppmd", "toad"])
+def test_deeppmd_and_toad_pool_for_each_target_and_then_join_the_covariates(architecture):
+    torch.manual_seed(0)
+    model = Predictor(architecture, 8, [6, 2], {"dim": 16, "hidden": 12, "dropout": 0.25}, 3).eval()
+    features, covariates = torch.randn(9, 8), torch.randn(1, 3)
+    found = model.outputs(Packed(features, None, [9], covariates))[0]
+    net, extra = model.net.requires_grad_(False), model.covariate_head.requires_grad_(False)
+    tiles = net.embed[1][0](net.embed[0][0](features).relu()).relu()
+    for target, rows in enumerate((slice(0, 6), slice(6, 7))):
+        scorer, column = (net.scorers[target], 0) if architecture == "deeppmd" else (net.scorers[0], target)
+        gated = scorer.content[0](tiles).tanh() * scorer.gate[0](tiles).sigmoid()
+        attention = scorer.score(gated)[:, column].softmax(dim=0)
+        weight = torch.cat([net.heads[target].weight, extra.weight[rows]], dim=1)
+        logits = weight @ torch.cat([attention @ tiles, covariates[0]]) + net.heads[target].bias + extra.bias[rows]
+        torch.testing.assert_close(found[target].float(), class_logits(logits[None]).log_softmax(dim=1))
+        torch.testing.assert_close(model.attention(Packed(features, None, [9]), 0, target).float(), attention)

@@ -3,12 +3,22 @@ import pytest
 from helpers import data, read_rows
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import norm
+from scipy.stats import norm, pearsonr, spearmanr
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
+from histoflow.cohorts.targets import Target
+from histoflow.inference.answers import Answer
 from histoflow.inference.predictions import Predictions
 from histoflow.stats.bootstrap import draw_weights, estimate, resample
-from histoflow.stats.metrics import auroc, classification_metrics, predicted_classes, ranking_metrics
+from histoflow.stats.metrics import (
+    auroc,
+    classification_metrics,
+    predicted_classes,
+    probability_metrics,
+    ranking_metrics,
+)
+from histoflow.stats.regression import regression_metrics
 
 
 def cases(count, classes, seed):
@@ -21,7 +31,8 @@ def cases(count, classes, seed):
 
 def scored(truth, probabilities):
     names = [str(number) for number in range(probabilities.shape[1])]
-    return Predictions("y", names, 0.5, names * len(truth), probabilities, [str(label) for label in truth]).scores()
+    ids, labels = [f"{number:03}" for number in range(len(truth))], [str(label) for label in truth]
+    return Predictions(Target(name="y", classes=names), ids, Answer(probabilities), labels).scores()
 
 
 @given(st.integers(5, 60), st.integers(2, 4), st.integers(0, 999))
@@ -32,6 +43,7 @@ def test_weighted_metrics_equal_scikit_learn_on_the_repeated_cases(count, classe
     found = classification_metrics(
         truth, probabilities, predicted_classes(probabilities), "abcd"[:classes], 1.0 * weights[None]
     )
+    found |= probability_metrics(truth, probabilities, 1.0 * weights[None])
     y, p = truth.repeat(weights), probabilities.repeat(weights, axis=0)
     called, scores = predicted_classes(p), p[:, 1] if classes == 2 else p
     expected = {
@@ -41,15 +53,51 @@ def test_weighted_metrics_equal_scikit_learn_on_the_repeated_cases(count, classe
         "accuracy": metrics.accuracy_score(y, called),
         "balanced_accuracy": metrics.balanced_accuracy_score(y, called),
         "log_loss": metrics.log_loss(y, p),
+        "brier": metrics.brier_score_loss(y, scores),
+        "f1_weighted": metrics.f1_score(y, called, average="weighted"),
     }
     if classes == 2:
         expected |= {
+            "f1_macro": metrics.f1_score(y, called, average="macro"),
             "sensitivity": metrics.recall_score(y, called),
             "specificity": metrics.recall_score(y, called, pos_label=0),
             "precision": metrics.precision_score(y, called, zero_division=np.nan),
         }
+    else:
+        # scikit-learn breaks ties towards the last class, and a ranking towards the first.
+        untied = p - 1e-9 * np.arange(classes)
+        expected["top2_accuracy"] = metrics.top_k_accuracy_score(y, untied, k=2)
+        expected["auroc_weighted"] = metrics.roc_auc_score(y, p, multi_class="ovr", average="weighted")
     assert {name: found[name][0] for name in expected} == pytest.approx(expected, nan_ok=True)
     assert auroc(y, p) == pytest.approx(expected["auroc"])
+
+
+def test_the_calibration_error_follows_from_scikit_learns_curve():
+    rng = np.random.default_rng(0)
+    chances = rng.random(500)
+    truth = (rng.random(500) < chances**2).astype(int)
+    happened, stated = calibration_curve(truth, chances, n_bins=10)
+    expected = np.average(np.abs(happened - stated), weights=np.histogram(chances, 10, (0, 1))[0])
+    assert scored(truth, np.stack([1 - chances, chances], axis=1))["ece"].value == pytest.approx(expected)
+
+
+@given(st.integers(0, 999))
+def test_weighted_regression_metrics_equal_scikit_learn_and_scipy(seed):
+    rng = np.random.default_rng(seed)
+    truth, weights = 1e6 + rng.integers(9, size=40), rng.integers(3, size=40)
+    estimates = truth + rng.integers(-4, 5, size=40)
+    found = regression_metrics(truth, estimates, 1.0 * weights[None])
+    y, p = truth.repeat(weights), estimates.repeat(weights)
+    assert {name: values[0] for name, values in found.items()} == pytest.approx(
+        {
+            "mae": metrics.mean_absolute_error(y, p),
+            "rmse": metrics.root_mean_squared_error(y, p),
+            "r2": metrics.r2_score(y, p),
+            "pearson": pearsonr(y, p).statistic,
+            "spearman": spearmanr(y, p).statistic,
+        }
+    )
+    assert np.isnan(regression_metrics(truth, np.full(40, 0.1), 1.0 * weights[None])["pearson"])
 
 
 def test_the_interval_equals_a_scikit_learn_loop_over_the_same_draws():

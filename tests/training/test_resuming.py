@@ -5,21 +5,23 @@ import pytest
 import torch
 from helpers import make_cohort
 
+from histoflow.cohorts.question import Asked
 from histoflow.cohorts.splits import draw_split
 from histoflow.training import loop
 from histoflow.training.bag_task import BagTask
 from histoflow.training.search import Fitter, search
 from histoflow.training.variants import Choices, load_variant
-from histoflow.workflows.inputs import read_labelled
+from histoflow.workflows.inputs import read_bagged
 
 
 @pytest.fixture
 def fitter(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     table, folder = make_cohort(tmp_path, patients=160, signal=0.5)
-    data = read_labelled(table, [folder], "label")
-    split, bags = draw_split(data.cohort.patients, 0), data.load_bags(data.cohort.patients)[folder]
-    task = BagTask(bags, split.train, split.val, ["no", "yes"], False)
+    data = read_bagged(table, [folder])
+    question, cohort = data.asked(Asked("label"))
+    split, bags = draw_split(cohort.patients, 0), data.load_bags(cohort.patients)[folder]
+    task = BagTask(bags, split.train, split.val, question, False)
     return Fitter(task, load_variant("amil", ["max_epochs=7", "max_tiles=8"]), 0, torch.device("cpu"), tmp_path / "a")
 
 
@@ -55,7 +57,7 @@ def test_an_interrupted_fit_ends_with_the_weights_of_an_unbroken_one(fitter, tmp
 def test_training_stops_early_and_keeps_its_best_epoch(fitter):
     fit = fitter.fit({"max_epochs": 200, "patience": 3}, stop_at(None))
     assert len(fit.curve) == loop.best_epoch(fit.curve) + 4 < 200
-    assert fitter.task.validate(fit.model)["val_auroc"] == max(scores["val_auroc"] for scores in fit.curve)
+    assert fitter.task.validate(fit.model, fit.variant)["val_auroc"] == max(scores["val_auroc"] for scores in fit.curve)
 
 
 def test_an_interrupted_search_equals_an_unbroken_one_and_prunes(fitter, tmp_path):
@@ -81,7 +83,7 @@ def test_a_trial_that_diverges_fails_alone(fitter, tmp_path):
 @pytest.mark.parametrize(
     ("model", "settings", "cause"),
     [
-        ("resnet", [], "unknown model 'resnet': choose amil"),
+        ("resnet", [], "unknown model 'resnet': choose abmil, amil"),
         ("amil", ["epochs=3"], "unknown setting epochs"),
         ("amil", ["max_epochs=0"], "max_epochs: Input should be greater"),
         ("amil", ["max_epochs"], "expected key=value"),

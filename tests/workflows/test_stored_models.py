@@ -97,7 +97,7 @@ def test_two_kinds_of_bags_without_recipes_are_never_mixed_up(trained, tmp_path,
 
 def test_members_must_answer_the_same_question(trained, refusal):
     histoflow.train("table.csv", features="bags", name="m", positive="no", **QUICK)
-    assert "must share a target" in refusal(histoflow.ensemble, ["models:/m/1", "models:/m/2"], name="both")
+    assert "must share their targets" in refusal(histoflow.ensemble, ["models:/m/1", "models:/m/2"], name="both")
 
 
 def test_promote_moves_an_alias_only_to_a_version_that_works(trained, client, refusal):

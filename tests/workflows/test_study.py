@@ -97,7 +97,7 @@ def test_the_report_stands_alone_in_a_browser(study):
     ):
         assert part in text
     assert all(f"{row['auroc']:.3f} ({row['auroc_ci_low']:.3f} to" in text for row in study["leaderboard"])
-    assert len(widths) == 3
+    assert len(widths) == 9
     assert min(widths) > 0
     assert addresses == []
 
@@ -168,6 +168,17 @@ def test_attention_is_higher_inside_the_true_tumour(client, mosaics):
                 float(tile["attention"])
             )
     assert np.mean(inside) > 2 * np.mean(outside)
+
+    result = histoflow.evaluate(uri, mosaics / "slides.csv", features="f", outlines=mosaics / "outlines", out="e")
+    scored = read_rows("e/attention.csv")
+    assert [row["slide_id"] for row in scored] == names
+    for row in scored:
+        tumour = read_outlines(mosaics / f"outlines/{row['slide_id']}.geojson")["tumour"]
+        tiles = sorted(read_rows(f"x/{row['slide_id']}/tiles.csv"), key=lambda tile: -float(tile["attention"]))
+        corners = [(int(tile["x"]), int(tile["y"])) for tile in tiles[: -(-len(tiles) // 10)]]
+        attended = shapely.union_all([shapely.box(x, y, x + 512, y + 512) for x, y in corners])
+        assert float(row["attention_overlap"]) == pytest.approx(attended.intersection(tumour).area / attended.area)
+    assert result["metrics"]["attention_overlap_ci_low"] > result["metrics"]["tumour_share_ci_high"]
 
 
 def test_a_far_tile_is_painted_in_its_place_and_small_shares_are_told_apart():

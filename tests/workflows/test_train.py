@@ -33,7 +33,7 @@ def test_a_search_leaves_everything_in_mlflow(client, tmp_path):
     table, bags = make_cohort(tmp_path)
     result = histoflow.train(table, features=bags, trials=3, name="m", out="out", **QUICK)
     run, rows = client.get_run(result["run_id"]), read_rows("out/predictions.csv")
-    assert list(rows[0]) == ["patient_id", "label", "label_pred", "label_prob_no", "label_prob_yes"]
+    assert ",".join(rows[0]) == "patient_id,label,label_pred,label_prob_no,label_prob_yes,label_set,ood,ood_score"
     assert result["patients"] == {"train": 42, "val": 6, "test": 12}
     assert run.data.metrics["auroc"] == result["metrics"]["auroc"] == pytest.approx(auroc_of(rows, "label", "yes"))
     assert run.data.metrics["auroc_ci_low"] <= run.data.metrics["auroc"] <= run.data.metrics["auroc_ci_high"]

@@ -2,21 +2,25 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histoflow.cohorts.cohort import Cohort, Patient, join_cohort
 from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.question import Question, read_question
 from histoflow.cohorts.splits import split_cohort
 from histoflow.cohorts.tables import Table
+from histoflow.cohorts.targets import ranked_target
 from histoflow.errors import HistoflowError, listed
-from histoflow.inference.predictions import class_numbers
+from histoflow.inference.agreement import read_differentials
 from histoflow.reports.files import write_csv
-from histoflow.workflows.inputs import Labelled, cohort_digest
+from histoflow.slides.outlines import outline_files
+from histoflow.workflows.inputs import Bagged, assignment_rows, cohort_digest
 from histoflow.workflows.studies.plan import Plan
 
 DEVELOPMENT = "development"
 HELD_OUT = "internal test"
+ALL_EXTERNAL = "all external"
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,17 @@ class Flow:
     excluded: dict[str, list[str]]
     parts: dict[str, list[Patient]]
 
-    def class_counts(self, part: str) -> dict[str, int]:
-        return dict(sorted(Counter(str(patient.label) for patient in self.parts[part]).items()))
+    def class_counts(self, part: str, target: int) -> dict[str, int]:
+        return dict(sorted(Counter(str(p.labels[target] or "missing") for p in self.parts[part]).items()))
 
 
 @dataclass(frozen=True)
 class StudyCases:
-    classes: list[str]
+    table: Table
+    question: Question
+    by: list[str]
+    """The plan's subgroup columns that the table has."""
+    differentials: Mapping[str, set[int]]
     flows: list[Flow]
     """Development first."""
     unassigned: dict[str, list[str]]
@@ -59,39 +67,42 @@ def cohort_members(plan: Plan, table: Table) -> dict[str, set[str]]:
         )
     members: dict[str, set[str]] = {DEVELOPMENT: set()}
     for patient, name in sorted(cohorts.items(), key=lambda item: item[1]):
-        external = f"{name} (external)" if name in (DEVELOPMENT, HELD_OUT) else name
+        external = f"{name} (external)" if name in (DEVELOPMENT, HELD_OUT, ALL_EXTERNAL) else name
         members.setdefault(DEVELOPMENT if label_key(name) in chosen else external, set()).add(patient)
     return members
 
 
 def check_before_extraction(plan: Plan, table: Table, slides: Collection[str]) -> None:
     """The faults in a table that would otherwise show only after days of extraction."""
-    members = cohort_members(plan, table)
-    cohort = join_cohort(table, plan.target, [slides], plan.slides).labelled(plan.target)
-    development = cohort.restricted_to(members[DEVELOPMENT])
-    _classes(plan, cohort, development)
-    split_cohort(development, plan.seed)
+    development = cohort_members(plan, table)[DEVELOPMENT]
+    _, cohort, _ = _asked(plan, join_cohort(table, [slides], plan.slides or plan.features), development)
+    split_cohort(_learnable(cohort.restricted_to(development)), plan.seed)
+    if plan.outlines:
+        outline_files(plan.outlines, slides)
 
 
-def sort_cases(plan: Plan, data: Labelled, failures: Mapping[str, str]) -> StudyCases:
-    table, patients = data.cohort.table, data.cohort.patients
+def sort_cases(plan: Plan, data: Bagged, failures: Mapping[str, str]) -> StudyCases:
+    table = data.cohort.table
+    members, slides = cohort_members(plan, table), table.slides_by_patient()
+    question, everyone, differentials = _asked(plan, data.cohort, members[DEVELOPMENT])
+    patients, with_bags = everyone.patients, {patient.id for patient in data.cohort.patients}
     bags = list(data.load_bags(patients, cache_bytes=0).values())
     tiles = {p.id: min(sum(each.tile_counts[slide] for slide in p.slide_ids) for each in bags) for p in patients}
-    members, slides, labels = cohort_members(plan, table), table.slides_by_patient(), table.labels(plan.target)
     flows = []
     for name, ids in members.items():
-        reasons = {patient: _why_unusable(patient, slides, labels, failures) for patient in ids - tiles.keys()}
+        reasons = {patient: _why_unusable(slides[patient], failures) for patient in ids - with_bags}
+        reasons |= dict.fromkeys(ids & with_bags - tiles.keys(), "no label")
+        parts = {"test": everyone.restricted_to(ids - reasons.keys()).patients}
         if name == DEVELOPMENT:
-            reasons |= {
-                i: f"fewer than {plan.min_tiles} tiles" for i in ids & tiles.keys() if tiles[i] < plan.min_tiles
-            }
-        cohort = data.cohort.restricted_to(ids - reasons.keys())
-        parts = {"test": cohort.patients}
-        if name == DEVELOPMENT:
-            classes = _classes(plan, data.cohort, cohort)
-            placed, split = split_cohort(cohort, plan.seed)
-            reasons |= dict.fromkeys(placed.excluded.get("patients with no split", []), "no value in 'split'")
+            few = {patient for patient in ids & tiles.keys() if tiles[patient] < plan.min_tiles}
+            reasons |= dict.fromkeys(few, f"fewer than {plan.min_tiles} tiles")
+            kept = everyone.restricted_to(ids - reasons.keys())
+            if not kept.patients:
+                raise HistoflowError(f"{table.path}: no patient is left to train on; min_tiles is {plan.min_tiles}")
+            placed, split = split_cohort(_learnable(replace(kept, excluded={})), plan.seed)
+            reasons |= {i: why.removeprefix("patients with ") for why, own in placed.excluded.items() for i in own}
             parts = split.parts()
+            parts["test"] += _only_differentials(kept, differentials, reasons)
         excluded = {
             reason: sorted(i for i in reasons if reasons[i] == reason) for reason in sorted(set(reasons.values()))
         }
@@ -102,38 +113,64 @@ def sort_cases(plan: Plan, data: Labelled, failures: Mapping[str, str]) -> Study
         "patients with no cohort": sorted(set(filter(None, slides)).difference(*members.values())),
         "slides in the table with no bag": data.cohort.excluded.get("rows with no file", []),
     }
-    return StudyCases(
-        classes,
-        flows,
-        {reason: ids for reason, ids in unassigned.items() if ids},
-        bool(table.splits()),
-        cohort_digest(patients, bags),
-    )
+    by = [name for name in table.columns(plan.by) if table.sheet.has(name)]
+    unassigned = {reason: ids for reason, ids in unassigned.items() if ids}
+    digest = cohort_digest(patients, bags)
+    return StudyCases(table, question, by, differentials, flows, unassigned, bool(table.splits()), digest)
 
 
-def write_cohort(flow: Flow, target: str, path: Path) -> Path:
-    """As a table that `train` or `evaluate` takes."""
-    rows = [
-        {"slide_id": slide, "patient_id": patient.id, target: patient.label, "split": part}
-        for part, patients in flow.parts.items()
-        for patient in patients
-        for slide in patient.slide_ids
-    ]
+def write_cohort(cases: StudyCases, flows: Sequence[Flow], column: str | None, path: Path) -> Path:
+    """As a table that `train` or `evaluate` takes, with the differentials in `column`."""
+    parts = [(patient, part) for flow in flows for part, patients in flow.parts.items() for patient in patients]
+    cohort, sides = Cohort(cases.table, [patient for patient, _ in parts], {}), {p.id: part for p, part in parts}
+    rows = assignment_rows(cohort, cases.question, "split", sides, cases.by)
+    classes = cases.question.targets[ranked_target(cases.question.targets)].classes
+    for row in rows if column else ():
+        row[str(column)] = "|".join(classes[k] for k in sorted(cases.differentials.get(str(row["patient_id"]), ())))
     write_csv(path, rows)
     return path
 
 
-def _classes(plan: Plan, everyone: Cohort, development: Cohort) -> list[str]:
-    if not development.patients:
-        raise HistoflowError(f"{everyone.table.path}: no patient is left to train on; min_tiles is {plan.min_tiles}")
-    classes = Labelled(development, plan.target, {}).classes(plan.positive)
-    class_numbers([patient.label for patient in everyone.patients], classes, f"{everyone.table.path}: '{plan.target}'")
-    return classes
+def _asked(plan: Plan, cohort: Cohort, development: set[str]) -> tuple[Question, Cohort, Mapping[str, set[int]]]:
+    """Classes and levels are the development cohort's; what is rare is judged over all cohorts."""
+    table = cohort.table
+    question = read_question(cohort.restricted_to(development), plan.asked)
+    if plan.merge_rare:
+        merged = read_question(cohort, replace(plan.asked, merge_rare=plan.merge_rare))
+        question = replace(question, targets=merged.targets)
+    if numbers := [target.name for target in question.targets if not target.classes]:
+        raise HistoflowError(
+            f"{table.path}: '{numbers[0]}' is a number, but a study compares classifiers; use `crossval`"
+        )
+    for name, entry in plan.entries().items():
+        if stray := set(table.columns(entry.covariates)) - {each.name for each in question.covariates}:
+            raise HistoflowError(f"models.{name}: {listed(sorted(stray))} is not among the study's covariates")
+    differentials: Mapping[str, set[int]] = {}
+    if plan.differentials and table.sheet.has(plan.differentials):
+        differentials = read_differentials(table, plan.differentials, question.targets[ranked_target(question.targets)])
+    everyone = replace(question, group=None).labelled(question.joined(cohort), also=differentials)
+    for place, target in enumerate(question.targets):
+        if lacking := set(target.classes) - {p.labels[place] for p in everyone.patients if p.id in development}:
+            raise HistoflowError(
+                f"{table.path}: no development patient has the {target.name} {listed(sorted(lacking))}"
+            )
+    return question, everyone, differentials
 
 
-def _why_unusable(
-    patient: str, slides: Mapping[str, Sequence[str]], labels: Mapping[str, str], failures: Mapping[str, str]
-) -> str:
-    if patient not in labels:
-        return "no label"
-    return "no slide gave tiles" if any(slide in failures for slide in slides[patient]) else "no slide or bag found"
+def _learnable(cohort: Cohort) -> Cohort:
+    """Those with a label, and with a group if the others have one."""
+    cohort = cohort.restricted_to({p.id for p in cohort.patients if any(p.labels)}, "patients with no label")
+    grouped = {patient.id for patient in cohort.patients if patient.group}
+    return cohort.restricted_to(grouped, "patients with no group") if grouped else cohort
+
+
+def _only_differentials(cohort: Cohort, differentials: Collection[str], reasons: dict[str, str]) -> list[Patient]:
+    """Patients of unknown primary teach nothing, and so are all tested."""
+    found = [p for p in cohort.patients if p.id in differentials and reasons.get(p.id) == "no label"]
+    for patient in found:
+        del reasons[patient.id]
+    return found
+
+
+def _why_unusable(slides: Sequence[str], failures: Mapping[str, str]) -> str:
+    return "no slide gave tiles" if any(slide in failures for slide in slides) else "no slide or bag found"

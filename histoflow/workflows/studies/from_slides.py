@@ -114,19 +114,20 @@ class StudySlides:
         with tempfile.TemporaryDirectory(dir=steps.run.store.scratch) as scratch:
             tiles: list[LabelledTile] = []
             for part, patient, slide_id in (
-                (part, p, s) for part, own in cases.flows[0].parts.items() for p in own for s in p.slide_ids
+                (part, p, s) for part, own in cases.flows[0].parts.items() for p in own for s in p.slide_ids if p.label
             ):
                 bag = read_bag(plain / f"{slide_id}.h5")
                 with Slide(self.files[slide_id], mpps.get(slide_id)) as slide:
                     tiling = Tiling.of(
                         slide, np.asarray(bag.coords), int(bag.origin["tile_side_level0"]), settings.tile_px
                     )
-                    labels = [patient.label] * len(tiling.coords)
+                    labels = [str(patient.label)] * len(tiling.coords)
                     tiles += cut_tiles(
                         slide, tiling, labels, settings.tile_px, Path(scratch), group=patient.id, split=part
                     )
             found = without_copies(TileSet(plan.table, tiles, "patient", {}))
-            positive = cases.classes[1:] if len(cases.classes) == 2 else []
+            classes = cases.question.targets[0].classes
+            positive = classes[1:] if len(classes) == 2 else []
             return run_tile_training(job, found, positive, name=f"{plan.name}-{name}", out=steps.out / "models" / name)
 
     def _outlined(self, steps: Steps) -> Path:

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from histoflow.catalog import Record, read_yaml, shipped_or_own, validated
+from histoflow.cohorts.question import Asked
 from histoflow.errors import HistoflowError, listed
+from histoflow.nets.predictor import network_class
 from histoflow.training.variants import Variant, load_variant
 from histoflow.workflows.options import PathLike, check_model_name
 
@@ -61,6 +63,8 @@ class Arm(_Section):
     """By default, the arm's own name."""
     backbones: Texts = []
     """By default, all of the study's. `<backbone>-finetuned` is one that is first fine-tuned on inherited labels."""
+    covariates: Texts | None = None
+    """By default, all of the study's."""
     set: dict[str, Any] = {}
 
 
@@ -72,14 +76,19 @@ class Entry(NamedTuple):
     model: str
     settings: list[str]
     variant: Variant
+    covariates: list[str]
 
 
 class Plan(_Section):
     name: str
     description: str = ""
     table: Path
-    target: str
+    target: Texts
+    covariates: Texts = []
+    categorical: Texts = []
     positive: Text | None = None
+    merge_rare: int = Field(0, ge=0)
+    group: str | None = None
     cohort_column: str = "cohort"
     development: Texts = []
     slides: Folders = []
@@ -96,6 +105,18 @@ class Plan(_Section):
     ensembles: dict[str, Texts] = {}
     ablations: dict[str, tuple[str, str]] = {}
     reference: str | None = None
+    by: Texts = []
+    differentials: str | None = None
+    outlines: Path | None = None
+    """Of tumours, to score attention against."""
+    tumour: Texts = []
+    tsne: bool = False
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(
+            self.target, self.covariates, self.group, self.positive, (), self.categorical, 0, self.cohort_column
+        )
 
     @property
     def inputs(self) -> list[str]:
@@ -120,8 +141,12 @@ class Plan(_Section):
                 raise HistoflowError(
                     f"models.{name}: {listed(sorted(unknown))} is not among the backbones, {listed(inputs)}"
                 )
+            variant = load_variant(model, settings)
+            usual = self.covariates if network_class(variant.architecture).takes_covariates else []
             for backbone in arm.backbones or inputs:
-                entry = Entry(name, backbone, model, settings, load_variant(model, settings))
+                entry = Entry(
+                    name, backbone, model, settings, variant, usual if arm.covariates is None else arm.covariates
+                )
                 entries[f"{backbone}_{name}" if len(inputs) + len(self.finetuned) > 1 else name] = entry
         return entries
 
@@ -169,6 +194,7 @@ def _anchored(plan: Plan, home: Path) -> Plan:
     detector = plan.detector
     changes = {
         "table": place(plan.table),
+        "outlines": place(plan.outlines),
         "slides": list(map(place, plan.slides)),
         "features": list(map(place, plan.features)),
         "backbones": list(map(own_file, plan.backbones)),

@@ -8,9 +8,11 @@ from statistics import median
 from histoflow.features.bags import read_header
 from histoflow.features.folder import bag_files
 from histoflow.features.recipe import describe
+from histoflow.inference.agreement import HIGH_ATTENTION_SHARE
 from histoflow.reports.pages import interval
 from histoflow.slides.tiling import LEAST_TISSUE_SHARE
 from histoflow.stats.bootstrap import DRAWS
+from histoflow.stats.novelty import FALSE_ALARMS
 from histoflow.training.task import batch_count
 from histoflow.training.variants import Range, Variant
 from histoflow.version import __version__
@@ -31,14 +33,16 @@ def methods(
 ) -> list[str]:
     """Paragraphs."""
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "timm", "optuna", "mlflow"))
+    several = any(len(target.classes) > 2 for target in cases.question.targets)
     statistics = (
-        f"AUROC and AUPRC{' (macro means over classes)' * (len(cases.classes) > 2)} have 95% percentile intervals from "
+        f"AUROC and AUPRC{' (macro means over classes)' * several} have 95% percentile intervals from "
         f"{DRAWS:,} bootstrap draws of patients. {reference} was compared with each other model on the same patients "
-        "by DeLong's test and the paired bootstrap, with Holm's correction within each cohort; ablations are a family "
-        "of their own. Intervals reflect the sampling of test patients, not the variation between training runs. "
+        "by DeLong's test and the paired bootstrap, and in per-patient log loss by Wilcoxon's signed-rank test, with "
+        "Holm's correction within each cohort and target; ablations are a family of their own. "
+        " Intervals reflect the sampling of test patients, not the variation between training runs. "
         f"Software: histoflow {__version__}, {versions}."
     )
-    parts = _features(plan, detector, folders), _design(plan, cases), _training(plan)
+    parts = _features(plan, detector, folders), _design(plan, cases), _training(plan), _further(plan, cases)
     return [*(" ".join(sentences) for sentences in parts), statistics]
 
 
@@ -98,8 +102,16 @@ def _features(plan: Plan, detector: Result | None, folders: Mapping[str, Path]) 
 
 def _design(plan: Plan, cases: StudyCases) -> Iterator[str]:
     development, *external = cases.flows
-    positive = f", with {cases.classes[1]} as the positive class" * (len(cases.classes) == 2)
-    yield f"The target was {plan.target} ({', '.join(cases.classes)}){positive}. A patient's slides formed one bag."
+    for target in cases.question.targets:
+        positive = f", with {target.classes[1]} as the positive class" * (len(target.classes) == 2)
+        yield f"{target.name} ({', '.join(target.classes)}) was predicted{positive}."
+        if target.merged:
+            yield f"{', '.join(target.merged)} were merged, with under {plan.merge_rare} patients in some cohort."
+    yield "A patient's slides formed one bag."
+    if cases.question.covariates:
+        yield "Covariates were scaled on the training patients, whose mean and an indicator replaced a missing one."
+    if plan.group:
+        yield f"No test patient shared a {plan.group} with a training or validation patient."
     if plan.min_tiles > 1:
         yield f"Development patients with fewer than {plan.min_tiles} tiles were excluded."
     train, val, test = (len(patients) for patients in development.parts.values())
@@ -125,6 +137,7 @@ def settings_by_arm(plan: Plan, cases: StudyCases) -> dict[str, str]:
             else entry.variant.with_values({"batch_size": size})
         )
         rows[entry.arm] = f"{variant.architecture}: {', '.join(_settings(variant, searched=bool(plan.trials)))}"
+        rows[entry.arm] += f"; covariates {', '.join(entry.covariates) or 'none'}" * bool(plan.covariates)
     return rows
 
 
@@ -138,6 +151,18 @@ def _training(plan: Plan) -> Iterator[str]:
         yield f"{name} was first fine-tuned on the training patients' tiles, each with its patient's label."
     for name in plan.ensembles:
         yield f"{name} is the mean probability of {', '.join(plan.members(name))}."
+
+
+def _further(plan: Plan, cases: StudyCases) -> Iterator[str]:
+    yield "Temperatures and split-conformal prediction sets were fitted on the validation patients."
+    yield f"A patient was flagged whose mean tile lay further out than {1 - FALSE_ALARMS:.0%} of development patients'."
+    if cases.differentials:
+        yield "A patient was consistent if the top k classes held over half of their k clinical differentials."
+    if plan.outlines:
+        yield f"Attention scores 1 to 5 are fifths of the {HIGH_ATTENTION_SHARE:.0%} most attended area in tumour."
+    wanted = [*cases.table.columns(plan.by), *filter(None, [plan.differentials])]
+    if absent := [name for name in wanted if not cases.table.sheet.has(name)]:
+        yield f"The table has no column {' or '.join(absent)}, so the analysis that needs it was left out."
 
 
 def _settings(variant: Variant, *, searched: bool) -> Iterator[str]:

@@ -2,21 +2,27 @@
 
 import shutil
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from histoflow.cohorts.targets import ranked_target
+from histoflow.errors import HistoflowError
 from histoflow.inference.comparison import compare_pairs
 from histoflow.inference.predictions import Predictions
+from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.reports.files import write_csv
 from histoflow.reports.pages import write_page
 from histoflow.reports.prediction_files import aligned, read_predictions
 from histoflow.reports.study_plots import save_curve_panels, save_forest
 from histoflow.tracking.runs import Run
 from histoflow.workflows.options import Result
-from histoflow.workflows.studies.cases import StudyCases
+from histoflow.workflows.studies.cases import DEVELOPMENT, HELD_OUT, StudyCases
+from histoflow.workflows.studies.details import details_of
 from histoflow.workflows.studies.plan import Plan
 from histoflow.workflows.studies.prose import findings, methods, settings_by_arm
 
+_MOST_DETAILED = 3
 _METRICS = tuple(f"{name}{suffix}" for name in ("auroc", "auprc") for suffix in ("", "_ci_low", "_ci_high"))
 
 
@@ -25,9 +31,11 @@ class Outcome(NamedTuple):
     results: dict[str, Result]
     """By cohort."""
     by_tile: bool
+    shortcuts: list[Result]
+    """In the development cohort."""
 
-    def metrics(self, cohort: str) -> Result:
-        return {name: self.results[cohort]["metrics"].get("patch_" * self.by_tile + name) for name in _METRICS}
+    def metrics(self, cohort: str, prefix: str) -> Result:
+        return {name: self.results[cohort]["metrics"].get(prefix + "patch_" * self.by_tile + name) for name in _METRICS}
 
 
 def write_report(
@@ -44,15 +52,28 @@ def write_report(
     reference = plan.reference or next(
         iter(plan.ensembles or [n for n, o in outcomes.items() if not o.by_tile] or outcomes)
     )
-    folder, cohorts = run.scratch / "report", []
-    for place, name in enumerate(outcomes[reference].results):
-        cohorts.append(_cohort(plan, name, outcomes, reference, folder / f"figures/curves-{place}.png"))
+    cohorts: list[Result] = []
+    folder, targets = run.scratch / "report", cases.question.targets
+    for name, target in product(outcomes[reference].results, targets):
+        prefix = f"{target.name}_" * (len(targets) > 1)
+        if f"{prefix}auroc" in outcomes[reference].results[name]["metrics"]:
+            figure = folder / f"figures/curves-{len(cohorts)}.png"
+            shown = [
+                n for n in outcomes if n == reference or (len(outcomes) <= _MOST_DETAILED and not outcomes[n].by_tile)
+            ]
+            results = {model: outcomes[model].results[name] for model in shown}
+            cohorts.append(_cohort(plan, name, target.name, prefix, outcomes, reference, figure))
+            cohorts[-1]["details"] = details_of(results, prefix, ranked=target is targets[ranked_target(targets)])
+    if not cohorts:
+        raise HistoflowError(f"{plan.table}: no test or external patient has a label to report on")
     board = [row for cohort in cohorts for row in cohort["board"]]
     save_forest(
         {cohort["name"]: {row["model"]: row for row in cohort["board"]} for cohort in cohorts},
         folder / "figures/auroc.png",
     )
     tables = {name: [row for cohort in cohorts for row in cohort[name]] for name in ("paired_tests", "ablations")}
+    tables["shortcuts"] = _shortcuts(outcomes, reference)
+    tables["subgroups"] = [{"cohort": own["name"]} | row for own in cohorts for row in own["details"]["subgroups"]]
     tables["exclusions"] = [
         {"cohort": flow.name, "patient_id": patient, "reason": reason}
         for flow in cases.flows
@@ -63,7 +84,11 @@ def write_report(
         (out / f"{name}.csv").unlink(missing_ok=True)
         if rows:
             write_csv(folder / f"{name}.csv", rows)
-    summary = findings(cohorts, reference)
+    summary = findings(cohorts, reference) + [
+        f"In {row['cohort']}: {shortcut_sentence(row, plan.group if row['cohort'] == DEVELOPMENT else None)}"
+        for row in tables["shortcuts"]
+        if row["flagged"]
+    ]
     write_page(
         folder / "report.html",
         "study.html",
@@ -76,6 +101,7 @@ def write_report(
         detector=detector,
         failures=failures,
         findings=summary,
+        shortcuts=tables["shortcuts"],
         methods=methods(plan, cases, detector, folders, reference),
         settings=settings_by_arm(plan, cases),
         forest=(folder / "figures/auroc.png").read_bytes(),
@@ -86,14 +112,17 @@ def write_report(
     return {"leaderboard": board, "findings": summary, "run_id": run.id, "report": str(out / "report.html")}
 
 
-def _cohort(plan: Plan, cohort: str, outcomes: Mapping[str, Outcome], reference: str, figure: Path) -> Result:
+def _cohort(
+    plan: Plan, cohort: str, target: str, prefix: str, outcomes: Mapping[str, Outcome], reference: str, figure: Path
+) -> Result:
     files = {name: Path(o.results[cohort]["out"]) / "predictions.csv" for name, o in outcomes.items()}
-    everything = aligned({name: read_predictions(file, plan.target) for name, file in files.items()})
+    everything = aligned({name: read_predictions(file, target) for name, file in files.items()})
     models = {name: each for name, each in everything.items() if not outcomes[name].by_tile}
-    patients = len(everything[reference].patient_ids)
+    patients, about = len(everything[reference].patient_ids), {"cohort": cohort, "target": target}
     board: list[Result] = [
-        {"cohort": cohort, "model": name, "scored_by": "tile" if o.by_tile else "patient", "patients": patients}
-        | o.metrics(cohort)
+        about
+        | {"model": name, "scored_by": "tile" if o.by_tile else "patient", "patients": patients}
+        | o.metrics(cohort, prefix)
         | {"uri": o.uri}
         for name, o in outcomes.items()
     ]
@@ -101,15 +130,24 @@ def _cohort(plan: Plan, cohort: str, outcomes: Mapping[str, Outcome], reference:
     ablations = compare_pairs(everything, list(plan.ablations.values()))
     save_curve_panels(_by_panel(plan, models), {row["model"]: row for row in board}, figure)
     return {
-        "name": cohort,
+        "name": f"{cohort}: {target}" if prefix else cohort,
         "patients": patients,
         "board": board,
-        "paired_tests": [{"cohort": cohort} | row for row in tests],
-        "ablations": [
-            {"cohort": cohort, "ablation": name} | row for name, row in zip(plan.ablations, ablations, strict=True)
-        ],
+        "paired_tests": [about | row for row in tests],
+        "ablations": [about | {"ablation": name} | row for name, row in zip(plan.ablations, ablations, strict=True)],
         "figure": figure.read_bytes(),
     }
+
+
+def _shortcuts(outcomes: Mapping[str, Outcome], reference: str) -> list[Result]:
+    """From the model with the most covariates, which has the most to check."""
+    fullest = max(
+        outcomes.values(),
+        key=lambda o: (len(next(iter(o.results.values())).get("covariates", ())), o is outcomes[reference]),
+    )
+    by_cohort = {DEVELOPMENT: fullest.shortcuts}
+    by_cohort |= {name: own["shortcuts"] for name, own in fullest.results.items() if name != HELD_OUT}
+    return [{"cohort": name} | row for name, rows in by_cohort.items() for row in rows]
 
 
 def _by_panel(plan: Plan, models: Mapping[str, Predictions]) -> list[dict[str, Predictions]]:

@@ -4,18 +4,29 @@ import re
 from functools import partial
 from pathlib import Path
 
+from histoflow.cohorts.cohort import slides_of
+from histoflow.cohorts.tables import read_table
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
 from histoflow.hardware import pick_device
 from histoflow.progress import say
+from histoflow.slides.outlines import outline_files
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.store import open_store
 from histoflow.workflows.ensemble import ensemble
 from histoflow.workflows.evaluate import evaluate
-from histoflow.workflows.inputs import check_out_folder, read_labelled
+from histoflow.workflows.inputs import check_out_folder, read_bagged
 from histoflow.workflows.options import Result
-from histoflow.workflows.studies.cases import HELD_OUT, StudyCases, cohort_members, sort_cases, write_cohort
+from histoflow.workflows.studies.cases import (
+    ALL_EXTERNAL,
+    DEVELOPMENT,
+    HELD_OUT,
+    StudyCases,
+    check_before_extraction,
+    sort_cases,
+    write_cohort,
+)
 from histoflow.workflows.studies.from_slides import StudySlides
-from histoflow.workflows.studies.plan import FINETUNED, Plan
+from histoflow.workflows.studies.plan import FINETUNED, Entry, Plan
 from histoflow.workflows.studies.report import Outcome, write_report
 from histoflow.workflows.studies.steps import Steps
 from histoflow.workflows.train import train
@@ -31,7 +42,8 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
         raise HistoflowError(f"--out {out} would overwrite the table {plan.table}; choose another folder")
     slides = StudySlides.checked(plan) if plan.slides else None
     if not slides:
-        cohort_members(plan, read_labelled(plan.table, plan.features, plan.target).cohort.table)
+        cohort = read_bagged(plan.table, plan.features).cohort
+        check_before_extraction(plan, cohort.table, slides_of(cohort.patients))
     with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
         run.log_params("job", {"command": "study", "name": plan.name, "trials": plan.trials, "seed": plan.seed})
         run.log_json("study.json", plan.model_dump(mode="json"))
@@ -40,7 +52,7 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
         folders, failures = (
             slides.bags(steps, detector) if slides else (dict(zip(plan.inputs, plan.features, strict=True)), {})
         )
-        cases = sort_cases(plan, read_labelled(plan.table, list(folders.values()), plan.target), failures)
+        cases = sort_cases(plan, read_bagged(plan.table, list(folders.values())), failures)
         run.log_dataset(plan.table, cases.digest, "training")
         if slides:
             for name in plan.finetuned:
@@ -57,15 +69,9 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
 
 
 def _models(steps: Steps, cases: StudyCases, folders: dict[str, Path]) -> dict[str, Outcome]:
-    plan, entries = steps.plan, steps.plan.entries()
-    tables = {
-        flow.name: write_cohort(flow, plan.target, steps.out / f"cohorts/{place}-{_plain(flow.name)}.csv")
-        for place, flow in enumerate(cases.flows)
-        if any(flow.parts.values())
-    }
+    plan, entries, tables = steps.plan, steps.plan.entries(), _write_cohorts(steps, cases)
     inputs = [cases.digest, [table.read_text("utf-8") for table in tables.values()]]
-    (_, development), *external = tables.items()
-    outcomes: dict[str, Outcome] = {}
+    development, outcomes = tables[HELD_OUT], dict[str, Outcome]()
     for name in [*entries, *plan.ensembles]:
         out = steps.out / "models" / name
         common: Result = {"name": f"{plan.name}-{name}", "out": out / development.stem}
@@ -74,20 +80,57 @@ def _models(steps: Steps, cases: StudyCases, folders: dict[str, Path]) -> dict[s
         if name in plan.ensembles:
             fit = partial(ensemble, [outcomes[member].uri for member in members], **common)
         else:
-            common |= plan.model_dump(include={"target", "positive", "trials", "seed"}) | {"device": steps.device}
-            fit = partial(
-                train, development, features=bags, model=entries[name].model, set=entries[name].settings, **common
-            )
+            fit = partial(train, development, features=bags, **common, **_training(steps, cases, entries[name]))
         fitted = steps.once(name, inputs, fit)
         results = {HELD_OUT: fitted} if fitted["metrics"] else {}
-        for cohort, table in external:
-            score = partial(
-                evaluate, fitted["model_uri"], table, features=bags, out=out / table.stem, device=steps.device
-            )
-            results[cohort] = steps.once(f"{name} on {cohort}", [inputs, fitted["model_uri"]], score)
+        for cohort, table in tables.items():
+            extras = _extras(plan, cases, table)
+            if cohort != HELD_OUT or (results and any(extras.values())):
+                extras |= {"features": bags, "out": out / table.stem, "device": steps.device}
+                score = partial(evaluate, fitted["model_uri"], table, **extras)
+                results[cohort] = steps.once(f"{name} on {cohort}", [inputs, fitted["model_uri"]], score)
         by_tile = name in entries and entries[name].variant.scored_by == "tile"
-        outcomes[name] = Outcome(fitted["model_uri"], results, by_tile)
+        outcomes[name] = Outcome(fitted["model_uri"], results, by_tile, fitted["shortcuts"])
     return outcomes
+
+
+def _write_cohorts(steps: Steps, cases: StudyCases) -> dict[str, Path]:
+    """A table for each cohort that is scored. Subgroups are small, so for them the external cohorts are pooled too."""
+    development, *external = (flow for flow in cases.flows if any(flow.parts.values()))
+    groups = {DEVELOPMENT: [development]} | {flow.name: [flow] for flow in external}
+    groups |= {ALL_EXTERNAL: external} if cases.by and len(external) > 1 else {}
+    column = steps.plan.differentials if cases.differentials else None
+    return {
+        HELD_OUT if name == DEVELOPMENT else name: write_cohort(
+            cases, flows, column, steps.out / f"cohorts/{place}-{_plain(name)}.csv"
+        )
+        for place, (name, flows) in enumerate(groups.items())
+    }
+
+
+def _training(steps: Steps, cases: StudyCases, entry: Entry) -> Result:
+    """Kinds are stated, since a part of the table could be read otherwise than the whole."""
+    question, covariates = cases.question, cases.table.columns(entry.covariates)
+    targets = [target.name for target in question.targets]
+    return steps.plan.model_dump(include={"positive", "group", "trials", "seed"}) | {
+        "target": targets,
+        "covariates": covariates,
+        "categorical": targets + [each.name for each in question.covariates if each.levels and each.name in covariates],
+        "model": entry.model,
+        "set": entry.settings,
+        "device": steps.device,
+    }
+
+
+def _extras(plan: Plan, cases: StudyCases, table: Path) -> Result:
+    """Outlines may exist for only some cohorts."""
+    written = read_table(table)
+    tested = {
+        slide for slide, part in zip(written.slide_ids, written.sheet.column("split"), strict=True) if part == "test"
+    }
+    outlined = plan.outlines and tested & outline_files(plan.outlines, set(cases.table.slide_ids)).keys()
+    extras = {"by": cases.by, "tsne": plan.tsne, "differentials": plan.differentials if cases.differentials else None}
+    return extras | ({"outlines": plan.outlines, "tumour": plan.tumour} if outlined else {})
 
 
 def _plain(name: str) -> str:

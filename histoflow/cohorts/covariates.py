@@ -1,0 +1,88 @@
+"""Facts about a patient that a model takes beside the slides, and how they become its input."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from histoflow.catalog import Record
+from histoflow.cohorts.labels import is_missing, label_key, order_classes
+from histoflow.cohorts.numbers import doubt_about, read_number
+from histoflow.cohorts.tables import Table, Value
+from histoflow.errors import HistoflowError, listed
+
+MOST_LEVELS = 200
+_SPAN_MARGIN = 0.25
+_SYNONYMS = {"m": "male", "man": "male", "f": "female", "woman": "female"}
+_SYNONYMS |= {"y": "yes", "true": "yes", "n": "no", "false": "no"}
+
+
+class Covariate(Record):
+    """Its input is a column for the number or for each level, then one that marks a missing value."""
+
+    name: str
+    levels: list[str] = []
+    """Empty for a number."""
+    centres: list[float] = []
+    gains: list[float] = []
+    """Zero for a column that never varied in training, whose weights have learnt nothing."""
+    span: tuple[float, float] | None = None
+    """The training patients' range, with a margin."""
+
+    @property
+    def width(self) -> int:
+        return max(len(self.levels), 1) + 1
+
+    def read(self, table: Table) -> Mapping[str, Value]:
+        return table.labels(self.name) if self.levels else table.numbers(self.name)
+
+    def parsed(self, given: object) -> Value | None:
+        """A number, or a level in the model's spelling; None if the value is missing."""
+        text = "" if given is None else str(given)
+        if level := next((level for level in self.levels if _level_key(level) == _level_key(text)), None):
+            return level
+        if is_missing(text) or text == "-":
+            return None
+        number = read_number(text)
+        if self.levels or number is None or doubt_about([text]):
+            raise HistoflowError(f"{self.name} '{text[:50]}' must be {listed(self.levels, 12) or 'a plain number'}")
+        return number
+
+    def fitted(self, values: Sequence[object]) -> "Covariate":
+        """Scaled by the training patients' values."""
+        columns = np.ma.masked_invalid([self._columns(value) for value in values])
+        deviations = columns.std(axis=0).filled(0)
+        varies = deviations > 1e-9 * np.abs(columns).max(axis=0).filled(0)
+        gains, span = varies.astype(float), None
+        if not self.levels and varies[0]:
+            low, high = float(columns[:, 0].min()), float(columns[:, 0].max())
+            gains[0], span = 1 / deviations[0], (low - _SPAN_MARGIN * (high - low), high + _SPAN_MARGIN * (high - low))
+        centres = columns.mean(axis=0).filled(0)
+        return self.model_copy(update={"centres": centres.tolist(), "gains": gains.tolist(), "span": span})
+
+    def encoded(self, value: object) -> np.ndarray:
+        """A missing value becomes the training patients' mean."""
+        return np.nan_to_num((self._columns(value) - self.centres) * self.gains)
+
+    def is_unusual(self, value: object) -> bool:
+        number = self.parsed(value)
+        return bool(self.span and isinstance(number, float) and not self.span[0] <= number <= self.span[1])
+
+    def _columns(self, given: object) -> np.ndarray:
+        if (value := self.parsed(given)) is None:
+            return np.append(np.full(self.width - 1, np.nan), 1)
+        return np.append(np.array(self.levels) == value if self.levels else float(value), 0.0)
+
+
+def level_covariate(name: str, values: Sequence[str]) -> Covariate:
+    levels = list({_level_key(level): level for level in sorted(set(values), key=lambda s: (len(s), s))}.values())
+    if len(levels) > MOST_LEVELS:
+        raise HistoflowError(f"'{name}' has {len(levels)} values; the limit for a covariate is {MOST_LEVELS}")
+    return Covariate(name=name, levels=order_classes(levels))
+
+
+def encode(covariates: Sequence[Covariate], values: Mapping[str, object]) -> np.ndarray:
+    return np.concatenate([each.encoded(values.get(each.name)) for each in covariates], dtype=np.float32)
+
+
+def _level_key(text: str) -> str:
+    return _SYNONYMS.get(label_key(text), label_key(text))

@@ -1,0 +1,68 @@
+"""What a model predicts: a class, or a number."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from histoflow.catalog import Record
+from histoflow.cohorts.labels import label_key, order_classes
+from histoflow.cohorts.tables import Table, Value
+from histoflow.errors import HistoflowError, listed
+
+MOST_CLASSES = 100
+OTHERS = "others"
+
+
+class Target(Record):
+    name: str
+    classes: list[str] = []
+    """Empty for a number. Of two, the second is the positive one."""
+    merged: list[str] = []
+    """Rare labels that count as the class `others`."""
+
+    def read(self, table: Table, column: str | None = None) -> Mapping[str, Value]:
+        """By patient, in this target's spelling. A label that it does not know is passed on as it is."""
+        if not self.classes:
+            return table.numbers(column or self.name)
+        labels = table.labels(column or self.name)
+        names = {label: self.class_of(label) or label for label in set(labels.values())}
+        return {patient: names[label] for patient, label in labels.items()}
+
+    def class_of(self, label: str) -> str | None:
+        if label_key(label) in map(label_key, self.merged):
+            return _others_among(self.classes)
+        return next((name for name in self.classes if label_key(name) == label_key(label)), None)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({listed(self.classes, 12) or 'a number'})"
+
+
+def class_target(name: str, labels: Collection[str], rare: Collection[str], positives: Collection[str]) -> Target:
+    """`positives` may name classes of other targets too."""
+    others = _others_among(labels)
+    counts = Counter(others if label in rare else label for label in labels)
+    if len(counts) < 2:
+        raise HistoflowError(
+            f"'{name}' has one class ({listed(f'{label}: {n}' for label, n in counts.items())}); two are needed"
+        )
+    if len(counts) > MOST_CLASSES:
+        raise HistoflowError(f"'{name}' has {len(counts)} values; the limit is {MOST_CLASSES} classes")
+    positive = [label for label in counts if len(counts) == 2 and label_key(label) in map(label_key, positives)]
+    classes = order_classes(counts, positive[0] if positive else None)
+    return Target(name=name, classes=classes, merged=order_classes(set(rare) - {others}))
+
+
+def ranked_target(targets: Sequence[Target]) -> int:
+    """The place of the target that differentials are about: the first with the most classes."""
+    return max(range(len(targets)), key=lambda place: len(targets[place].classes))
+
+
+def rare_classes(labels: Mapping[str, str], cohorts: Mapping[str, str], least: int) -> set[str]:
+    """Those with fewer than `least` patients in any one cohort. Two classes are never merged."""
+    counts = Counter((label, cohorts.get(patient)) for patient, label in labels.items())
+    classes = set(labels.values())
+    names: list[str | None] = [*{cohort for _, cohort in counts if cohort}] or [None]
+    return {label for label in classes if len(classes) > 2 and any(counts[label, name] < least for name in names)}
+
+
+def _others_among(labels: Collection[str]) -> str:
+    return next((label for label in sorted(set(labels)) if label_key(label) in (OTHERS, "other")), OTHERS)

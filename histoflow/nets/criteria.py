@@ -1,0 +1,73 @@
+"""Losses for some of a batch's bags.
+
+Each is divided by the batch size and not by the sum of its weights, which would cancel them in a batch of one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """For one target: class-weighted cross-entropy, or half the squared error where there are no classes."""
+
+    labels: Sequence[float]
+    """Class numbers or scaled values. A patient with NaN adds nothing."""
+    class_weights: Sequence[float]
+    batch_size: float
+    offsets: Tensor | None = None
+    """(bags, outputs): what the covariates add."""
+
+    @property
+    def width(self) -> int:
+        return output_width(len(self.class_weights))
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        return self._losses(outputs if self.offsets is None else outputs + self.offsets).sum() / self.batch_size
+
+    def inherited(self, outputs: Tensor, lengths: list[int]) -> Tensor:
+        """For an output per tile, each with its bag's label. Bags count equally, whatever their size."""
+        sizes = torch.tensor(lengths, device=outputs.device)
+        losses = self._losses(outputs, sizes)
+        return (losses / sizes.repeat_interleave(sizes, output_size=len(outputs))).sum() / self.batch_size
+
+    def _losses(self, outputs: Tensor, repeats: Tensor | None = None) -> Tensor:
+        outputs = outputs.float()
+        truth = outputs.new_tensor(self.labels)
+        if repeats is not None:
+            truth = truth.repeat_interleave(repeats, output_size=len(outputs))
+        if not self.class_weights:
+            return ~truth.isnan() * (outputs[:, 0] - truth.nan_to_num()) ** 2 / 2
+        weights, classes = outputs.new_tensor(self.class_weights), truth.nan_to_num(-1).long()
+        return functional.cross_entropy(class_logits(outputs), classes, weights, ignore_index=-1, reduction="none")
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """The sum over targets, whose outputs lie side by side."""
+
+    parts: Sequence[Criterion]
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        return torch.stack([part(own) for part, own in zip(self.parts, self._split(outputs), strict=True)]).sum()
+
+    def offset_by(self, offsets: Tensor) -> "Criteria":
+        pairs = zip(self.parts, self._split(offsets), strict=True)
+        return Criteria([replace(part, offsets=own) for part, own in pairs])
+
+    def _split(self, outputs: Tensor) -> Sequence[Tensor]:
+        return outputs.split([part.width for part in self.parts], dim=1)
+
+
+def output_width(classes: int) -> int:
+    """A number, which has no classes, and a choice of two each take one output."""
+    return classes if classes > 2 else 1
+
+
+def class_logits(outputs: Tensor) -> Tensor:
+    """One logit z becomes (0, z), whose softmax is the sigmoid and whose cross-entropy is the binary one."""
+    return functional.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs

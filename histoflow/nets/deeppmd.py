@@ -1,0 +1,9 @@
+"""DeepPMD: TOAD with a whole gated attention branch for each target t, a_ti = w_t(tanh(V_t h_i) * sigmoid(U_t h_i))."""
+
+from histoflow.nets.toad import Toad
+
+
+class Deeppmd(Toad):
+    @staticmethod
+    def branches(targets: int) -> list[int]:
+        return [1] * targets

@@ -1,0 +1,97 @@
+"""A network with its input scaling and its covariates, and an output for each target."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from histoflow.errors import HistoflowError, one_line
+from histoflow.nets.base import MilNet, Packed
+from histoflow.nets.criteria import Criteria, class_logits, output_width
+
+_LONE_TILES_AT_ONCE = 1024
+
+
+class Predictor(nn.Module):
+    """`classes` counts each target's classes, and is 0 for a number.
+
+    Its outputs are a list over targets: log-probabilities (n, classes), or a scaled number (n, 1). They are float64 on
+    the CPU, so that confident cases keep their order.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, architecture: str, width: int, classes: Sequence[int], settings: dict[str, Any], covariates: int = 0
+    ) -> None:
+        super().__init__()
+        kind, self.classes, self.widths = network_class(architecture), classes, list(map(output_width, classes))
+        if not kind.takes_numbers and 0 in classes:
+            raise HistoflowError(f"{architecture} is built on classes and cannot predict a number; try amil or abmil")
+        if not kind.takes_covariates and covariates:
+            raise HistoflowError(f"{architecture} pools the calls of single tiles, and has no place for covariates")
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        try:
+            self.net = kind.for_targets(width, self.widths, settings)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise HistoflowError(f"bad settings for {architecture}: {one_line(error)}") from error
+        # Adding this to a linear head's output equals joining the covariates to that head's input.
+        self.covariate_head = nn.Linear(covariates, sum(self.widths)) if covariates else None
+
+    def scaled(self, bags: Packed) -> Packed:
+        bags = bags.to(self.mean.device)
+        return bags._replace(features=(bags.features - self.mean).div_(self.scale))
+
+    def loss(self, bags: Packed, criteria: Criteria) -> Tensor:
+        bags = self.scaled(bags)
+        if self.covariate_head:
+            criteria = criteria.offset_by(self.covariate_head(bags.covariates))
+        return self.net.loss(bags, criteria)
+
+    @torch.inference_mode()
+    def outputs(self, bags: Packed) -> tuple[list[Tensor], list[Tensor]]:
+        """With each target's embeddings of the bags."""
+        bags = self.scaled(bags)
+        outputs, embeddings = self.net.embedded(bags)
+        return self._by_target(outputs, bags), [each.cpu() for each in embeddings] * (
+            len(self.widths) // len(embeddings)
+        )
+
+    @torch.inference_mode()
+    def tile_outputs(self, bag: Packed) -> list[Tensor]:
+        """Each tile as if it were the patient's whole bag."""
+        starts = range(0, len(bag.features), _LONE_TILES_AT_ONCE)
+        parts = (self.scaled(bag.tiles(slice(start, start + _LONE_TILES_AT_ONCE))) for start in starts)
+        found = [self._by_target(self.net.alone(part), part) for part in parts]
+        return [torch.cat(own) for own in zip(*found, strict=True)]
+
+    @torch.inference_mode()
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
+        return self.net.attention(self.scaled(bag), shown, target).cpu().double()
+
+    def standardised(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.mean.cpu().numpy()) / self.scale.cpu().numpy()
+
+    def mean_tile(self, bag: Packed) -> np.ndarray:
+        """(1, width), standardised."""
+        return self.standardised(bag.features.mean(dim=0, keepdim=True).numpy())
+
+    def _by_target(self, outputs: Tensor, bags: Packed) -> list[Tensor]:
+        if self.covariate_head:
+            outputs = outputs + self.covariate_head(bags.covariates)
+        parts = zip(outputs.cpu().double().split(self.widths, dim=1), self.classes, strict=True)
+        return [class_logits(own).log_softmax(dim=1) if classes else own for own, classes in parts]
+
+
+def network_class(architecture: str) -> type[MilNet]:
+    """`mean_pool` is the class `MeanPool` in `nets/mean_pool.py`."""
+    try:
+        module = importlib.import_module(f"histoflow.nets.{architecture}")
+        return getattr(module, architecture.title().replace("_", ""))
+    except (ModuleNotFoundError, AttributeError) as error:
+        raise HistoflowError(f"unknown architecture '{architecture}'; a newer histoflow may have it") from error

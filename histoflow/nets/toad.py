@@ -1,0 +1,50 @@
+"""TOAD (Lu et al., 2021): one gated attention network, with a score for each target t.
+
+    h_i = ReLU(Linear(ReLU(Linear(x_i))))      a_ti = w_t(tanh(V h_i) * sigmoid(U h_i))
+    z_t = Linear_t([sum_i softmax(a_t)_i h_i; covariates])
+
+The covariates' columns of the last layer are kept by `Predictor`, which adds them in the same way for every network.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from histoflow.nets.abmil import GatedAttention, embedding
+from histoflow.nets.base import MilNet, Packed, attention_pool
+
+
+class Toad(MilNet):
+    @classmethod
+    def for_targets(cls, width: int, outputs: list[int], settings: dict[str, Any]) -> MilNet:
+        return cls(width, outputs, **settings)
+
+    def __init__(self, width: int, outputs: list[int], *, dim: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.embed = nn.Sequential(embedding(width, dim, dropout), embedding(dim, dim, dropout))
+        self.scorers = nn.ModuleList(GatedAttention(dim, hidden, own, dropout) for own in self.branches(len(outputs)))
+        self.heads = nn.ModuleList(nn.Linear(dim, own) for own in outputs)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.xavier_normal_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
+    @staticmethod
+    def branches(targets: int) -> list[int]:
+        """How many targets each attention network scores."""
+        return [targets]
+
+    def forward(self, bags: Packed) -> Tensor:
+        return self.embedded(bags)[0]
+
+    def embedded(self, bags: Packed) -> tuple[Tensor, list[Tensor]]:
+        tiles = self.embed(bags.features)
+        pooled = [attention_pool(scores, tiles, bags.lengths) for scores in self._scores(tiles).T]
+        return torch.cat([head(own) for head, own in zip(self.heads, pooled, strict=True)], dim=1), pooled
+
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
+        return self._scores(self.embed(bag.features))[:, target].softmax(dim=0)
+
+    def _scores(self, tiles: Tensor) -> Tensor:
+        return torch.cat([scorer(tiles) for scorer in self.scorers], dim=1)

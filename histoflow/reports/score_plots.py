@@ -1,0 +1,89 @@
+"""A target's plots for held-out cases: reliability, estimates against the truth, and the embeddings' t-SNE."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from histoflow.inference.predictions import Predictions
+from histoflow.inference.scoring import CohortPredictions
+from histoflow.reports.plots import figure_saved_as, save_class_plots, with_interval
+from histoflow.stats.bootstrap import Estimate
+from histoflow.stats.metrics import BINS, reliability
+
+PLOTS = ("roc", "precision_recall", "confusion", "reliability", "estimates", "tsne")
+MOST_TSNE_POINTS = 2000
+_LEAST_TSNE_POINTS = 5
+
+
+def plot_prefix(prefix: str) -> str:
+    return re.sub(r"[^\w+-]", lambda match: f"%{ord(match[0]):X}", prefix)
+
+
+def save_plots(cohort: CohortPredictions, scores: Mapping[str, Estimate], folder: Path, *, tsne: bool) -> None:
+    unit = "patients" if cohort.id_column == "patient_id" else "tiles"
+    for part in filter(lambda part: part.labels, map(Predictions.labelled, cohort.parts)):
+        prefix, title = cohort.prefix(part), f"{part.target.name}, {len(part.patient_ids):,} held-out {unit}"
+        own = {name.removeprefix(prefix): value for name, value in scores.items() if name.startswith(prefix)}
+        stem = f"{folder}/{plot_prefix(prefix)}"
+        if part.classes:
+            save_class_plots(part, own, title, stem)
+            _save_reliability(part, f"{title}\nECE {with_interval(own['ece'])}", Path(f"{stem}reliability.png"))
+        else:
+            _save_estimates(part, f"{title}\nMAE {with_interval(own['mae'])}", Path(f"{stem}estimates.png"))
+        if tsne and len(part.patient_ids) >= _LEAST_TSNE_POINTS:
+            _save_tsne(part, title, Path(f"{stem}tsne.png"))
+
+
+def _save_reliability(part: Predictions, title: str, path: Path) -> None:
+    with figure_saved_as(path, (4.8, 5.4)) as figure:
+        upper, lower = figure.subplots(2, sharex=True, height_ratios=(5, 1))
+        upper.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
+        if part.answer.uncalibrated is not None:
+            _draw_bins(upper, part.truth, part.answer.uncalibrated, "before calibration", "#b8bec9")
+        counts = _draw_bins(upper, part.truth, part.probabilities, "calibrated", "#3d5a99")
+        upper.set(title=title, ylabel="Share in which it was true", ylim=(-0.02, 1.02))
+        upper.legend(loc="upper left", frameon=False, fontsize=8)
+        lower.bar_label(lower.bar((np.arange(BINS) + 0.5) / BINS, counts, 0.9 / BINS, color="#3d5a99"), fontsize=7)
+        about = part.classes[1] if len(part.classes) == 2 else "the likeliest class"
+        lower.set(xlabel=f"Probability of {about}", ylabel="Cases", xlim=(-0.02, 1.02), ylim=(0, 1.35 * counts.max()))
+
+
+def _draw_bins(axes: Axes, truth: np.ndarray, probabilities: np.ndarray, label: str, colour: str) -> np.ndarray:
+    bins, stated, happened = reliability(truth, probabilities)
+    counts = np.bincount(bins, minlength=BINS)
+    means = (np.bincount(bins, own, BINS)[counts > 0] / counts[counts > 0] for own in (stated, happened))
+    axes.plot(*means, "o-", color=colour, markersize=4, label=label)
+    return counts
+
+
+def _save_estimates(part: Predictions, title: str, path: Path) -> None:
+    with figure_saved_as(path) as figure:
+        axes = figure.subplots()
+        axes.scatter(part.truth, part.predicted, 10, alpha=0.6, linewidths=0)
+        axes.axline((part.truth.mean(),) * 2, slope=1, linestyle=":", color="grey", linewidth=1)
+        axes.set(title=title, xlabel="True", ylabel="Predicted")
+
+
+def _save_tsne(part: Predictions, title: str, path: Path) -> None:
+    from sklearn.manifold import TSNE
+
+    part = part.subset(np.random.default_rng(0).permutation(len(part.patient_ids))[:MOST_TSNE_POINTS].tolist())
+    perplexity = min(30, (len(part.patient_ids) - 1) / 3)
+    points = TSNE(perplexity=perplexity, init="random", random_state=0).fit_transform(part.answer.embeddings)
+    x, y = points.T
+    with figure_saved_as(path, (5.6, 4.6)) as figure:
+        axes = figure.subplots()
+        if part.classes:
+            colours = colormaps["tab10" if len(part.classes) <= 10 else "tab20"]
+            dots = [
+                axes.scatter(x[part.truth == k], y[part.truth == k], 14, color=colours(k % 20))
+                for k in range(len(part.classes))
+            ]
+            axes.legend(dots, part.classes, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8)
+        else:
+            figure.colorbar(axes.scatter(x, y, 14, part.truth), label=part.target.name)
+        axes.set(title=f"{title}\nt-SNE of slide embeddings, coloured by the truth", xticks=[], yticks=[])

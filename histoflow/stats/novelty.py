@@ -1,0 +1,68 @@
+"""How far a case lies from those that a model was trained on.
+
+The distance is Mahalanobis's, to the nearest class mean (Lee et al., 2018). The covariance within classes keeps its
+largest axes, and one variance for all other directions, so that it can be fitted with fewer cases than features.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from histoflow.stats.calibration import conformal_quantile
+
+FALSE_ALARMS = 0.05
+_FOLDS = 5
+_MOST_AXES = 128
+_CASES_AN_AXIS = 4
+MOST_CASES = 3000
+
+
+class Novelty(NamedTuple):
+    means: np.ndarray
+    """(classes, d)"""
+    axes: np.ndarray
+    """(d, k), orthonormal."""
+    variances: np.ndarray
+    """(k + 1,): along each axis, and then in every other direction."""
+
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        """Above 1, a case is further out than all but `FALSE_ALARMS` of those like the training cases."""
+        points, distances = points.astype(float), []
+        along = points @ self.axes
+        for mean in self.means.astype(float):
+            squares = (along - mean @ self.axes) ** 2
+            rest = np.maximum(((points - mean) ** 2).sum(axis=1) - squares.sum(axis=1), 0)
+            distances.append((squares / self.variances[:-1]).sum(axis=1) + rest / self.variances[-1])
+        return np.sqrt(np.min(distances, axis=0))
+
+
+def fit_novelty(points: np.ndarray, labels: np.ndarray, owners: Sequence[str]) -> Novelty:
+    """The limit comes from cases that were left out of the fit, with all others of the same owner."""
+    rng = np.random.default_rng(0)
+    kept = rng.permutation(len(points))[:MOST_CASES]
+    points, labels = points[kept].astype(float), labels[kept]
+    names, places = np.unique(np.asarray(owners)[kept], return_inverse=True)
+    folds = (rng.permutation(len(names))[places] if len(names) > 1 else np.arange(len(points))) % _FOLDS
+    distances = np.concatenate(
+        [_fitted(points[folds != fold], labels[folds != fold]).scores(points[folds == fold]) for fold in set(folds)]
+    )
+    limit = conformal_quantile(distances, 1 - FALSE_ALARMS) or max(distances.max(), 1e-6)
+    means, axes, variances = _fitted(points, labels)
+    return Novelty(means.astype(np.float32), np.ascontiguousarray(axes, np.float32), variances * limit**2)
+
+
+def _fitted(points: np.ndarray, labels: np.ndarray) -> Novelty:
+    classes, places = np.unique(labels, return_inverse=True)
+    means = np.stack([points[labels == each].mean(axis=0) for each in classes])
+    residuals, (cases, width) = points - means[places], points.shape
+    count = max(1, min(_MOST_AXES, cases // _CASES_AN_AXIS, width - 1))
+    wide = width > cases  # the smaller of the two products has the same leading eigenvalues
+    product = residuals @ residuals.T if wide else residuals.T @ residuals
+    sums, vectors = scipy.linalg.eigh(product, subset_by_index=(len(product) - count, len(product) - 1))
+    real = sums > 1e-9 * max(sums[-1], 1e-9)
+    axes = residuals.T @ vectors[:, real] / np.sqrt(sums[real]) if wide else vectors[:, real]
+    total = np.trace(product)
+    rest = max((total - sums[real].sum()) / max(width - real.sum(), 1), 1e-4 * total / width, 1e-12)
+    return Novelty(means, axes, np.append(sums[real], rest) / cases)

@@ -1,0 +1,32 @@
+"""What is fitted once the network is trained, on training and validation patients alone."""
+
+import numpy as np
+
+from histoflow.nets.predictor import Predictor
+from histoflow.nets.tile_vote import TileVote
+from histoflow.stats.calibration import Calibration, Spread
+from histoflow.stats.metrics import youden_threshold
+from histoflow.stats.novelty import Novelty, fit_novelty
+from histoflow.training.bag_task import BagTask
+
+
+def settle(task: BagTask, model: Predictor, coverage: float) -> tuple[list[Calibration | Spread], Novelty]:
+    _set_vote_thresholds(task, model)
+    outputs = zip(task.objectives, task.validation_outputs(model), strict=True)
+    calibrations = [objective.calibration(own, coverage) for objective, own in outputs]
+    patients, first = [*task.train, *task.val], task.objectives[0]
+    points = np.concatenate([model.mean_tile(task.input(patient)) for patient in patients])
+    classes = np.nan_to_num(np.append(first.train, first.val), nan=-1) * bool(first.classes)
+    return calibrations, fit_novelty(points, classes, [patient.group or patient.id for patient in patients])
+
+
+def _set_vote_thresholds(task: BagTask, model: Predictor) -> None:
+    """The probability from which a tile votes for the second of two classes."""
+    for place, net in enumerate(each for each in model.modules() if isinstance(each, TileVote)):
+        labels = task.objectives[place].val
+        known = [patient for patient, label in zip(task.val, labels, strict=True) if not np.isnan(label)]
+        net.threshold.fill_(0.5)
+        if task.objectives[place].classes == 2 and {0, 1} <= set(labels):
+            scores = [model.tile_outputs(task.input(patient))[place][:, 1].exp().numpy() for patient in known]
+            positive = np.repeat(labels[~np.isnan(labels)] == 1, [len(each) for each in scores])
+            net.threshold.fill_(youden_threshold(positive, np.concatenate(scores)))

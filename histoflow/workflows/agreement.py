@@ -1,0 +1,105 @@
+"""Scoring a model against clinical differentials, and its attention against tumour outlines."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from histoflow.cohorts.bagset import BagSet
+from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.labels import label_key
+from histoflow.errors import HistoflowError, listed
+from histoflow.features.bags import Bag, tile_side
+from histoflow.inference.agreement import attention_score, high_attention_overlap, is_consistent
+from histoflow.inference.answers import Answers
+from histoflow.inference.explanation import slide_rows, usual_class
+from histoflow.inference.model import Model
+from histoflow.inference.predictions import Predictions
+from histoflow.slides.outlines import covered_shares, outline_files, read_slide_outlines
+from histoflow.stats.bootstrap import estimate, resample_mean
+from histoflow.workflows.results import Findings
+from histoflow.workflows.scoring import case_of
+
+_TUMOUR = re.compile(r"(invasive )?(tumou?r|cancer|carcinoma|malignant)")
+_FOCUSED_FROM = 4
+
+
+def with_consistency(findings: Findings, part: Predictions, differentials: Mapping[str, set[int]]) -> Findings:
+    rows = [
+        {
+            "patient_id": patient,
+            "differentials": "|".join(part.classes[number] for number in sorted(differentials[patient])),
+            "consistent": is_consistent(probabilities, differentials[patient]),
+        }
+        for patient, probabilities in zip(part.patient_ids, part.probabilities, strict=True)
+        if patient in differentials
+    ]
+    return _with(findings, "consistency.csv", rows, {"consistency": [row["consistent"] for row in rows]})
+
+
+def read_tumours(folder: Path, bags: BagSet, names: Sequence[str]) -> dict[str, BaseGeometry]:
+    """The tumour's area on each slide that has one outlined, in level-0 pixels."""
+    drawn = {}
+    for slide, files in outline_files(folder, bags.files).items():
+        bag = bags.bag(slide)
+        if bag.coords is None:
+            raise HistoflowError(f"{bags.files[slide]}: has no coords, so its attention cannot be set against outlines")
+        drawn[slide] = read_slide_outlines(files, tuple(bag.origin.get("scanned_corner", (0, 0))))
+    classes = {label_key(label) for areas in drawn.values() for label in areas}
+    wanted = set(map(label_key, names)) or (classes if len(classes) == 1 else set(filter(_TUMOUR.fullmatch, classes)))
+    if not wanted & classes:
+        raise HistoflowError(
+            f"{folder}: say with --tumour which outlines are tumour; there are {listed(sorted(classes))}"
+        )
+    parts = {slide: [area for name, area in own.items() if label_key(name) in wanted] for slide, own in drawn.items()}
+    return {slide: shapely.union_all(areas) for slide, areas in parts.items() if areas}
+
+
+def with_attention_scores(
+    findings: Findings,
+    model: Model,
+    bags: Mapping[str, BagSet],
+    answered: Sequence[tuple[Patient, Answers]],
+    tumours: Mapping[str, BaseGeometry],
+) -> Findings:
+    targets = model.config.targets
+    prefixes = [f"{target.name}_" * (len(targets) > 1) for target in targets]
+    rows: list[dict[str, object]] = []
+    for patient, answers in (pair for pair in answered if tumours.keys() & pair[0].slide_ids):
+        case = case_of(patient, bags)
+        maps = [model.attention(case, place, usual_class(answers, place)) for place in range(len(targets))]
+        slides = zip(patient.slide_ids, next(iter(case.bags.values())), slide_rows(case.bags, patient.id), strict=True)
+        for slide, bag, own in (each for each in slides if each[0] in tumours):
+            covered = _covered(bag, tumours[slide], slide)
+            rows.append({"patient_id": patient.id, "slide_id": slide, "tumour_share": float(covered.mean())})
+            for prefix, attention in zip(prefixes, maps, strict=True):
+                overlap = high_attention_overlap(attention[own], covered)
+                rows[-1] |= {
+                    f"{prefix}attention_overlap": overlap,
+                    f"{prefix}attention_score": attention_score(overlap),
+                }
+    values = {"tumour_share": [row["tumour_share"] for row in rows]}
+    for prefix in prefixes:
+        values |= {
+            prefix + name: [row[prefix + name] for row in rows] for name in ("attention_overlap", "attention_score")
+        }
+        values[f"{prefix}attention_focused"] = list(np.array(values[f"{prefix}attention_score"]) >= _FOCUSED_FROM)
+    return _with(findings, "attention.csv", rows, values)
+
+
+def _covered(bag: Bag, tumour: BaseGeometry, slide: str) -> np.ndarray:
+    covered = covered_shares(tumour, np.asarray(bag.coords), round(tile_side(bag)))
+    if not covered.any() and not (bag.recipe and bag.recipe.detector):
+        raise HistoflowError(f"{slide}: its tumour outline touches none of its tiles, so it was drawn on another slide")
+    return covered
+
+
+def _with(findings: Findings, file: str, rows: Sequence[Mapping], values: Mapping[str, Sequence]) -> Findings:
+    """Each of `values` has an entry a row, and becomes a score: its mean."""
+    ids = [row["patient_id"] for row in rows]
+    scores = {name: estimate(resample_mean(np.array(own, float), ids)) for name, own in values.items()}
+    return replace(findings, scores={**findings.scores, **scores}, tables={**findings.tables, file: rows})

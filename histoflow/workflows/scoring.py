@@ -1,0 +1,81 @@
+"""From a model and held-out patients to its answers and findings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from histoflow.cohorts.bagset import BagSet
+from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.tables import Table
+from histoflow.inference.answers import Answers, stacked
+from histoflow.inference.config import ModelConfig
+from histoflow.inference.model import Case, Model
+from histoflow.inference.scoring import CohortPredictions
+from histoflow.progress import progress_bar
+from histoflow.reports.files import flat_metrics
+from histoflow.stats.bootstrap import Estimate
+from histoflow.workflows.options import Result
+
+
+def case_of(patient: Patient, bags: Mapping[str, BagSet]) -> Case:
+    return Case({name: each.of(patient) for name, each in bags.items()}, patient.covariates)
+
+
+def answers_for(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Patient]) -> list[Answers]:
+    found = []
+    with progress_bar("Predicting") as report:
+        for patient in patients:
+            found.append(model.answer(case_of(patient, bags)))
+            report(len(found), len(patients))
+    return found
+
+
+def predictions_for(
+    model: Model, patients: Sequence[Patient], answers: Sequence[Answers], details: Mapping[str, Mapping[str, str]]
+) -> CohortPredictions:
+    """`details` are further columns, each by patient."""
+    columns: dict[str, Sequence[Any]] = {
+        name: [own.get(patient.id, "(blank)") for patient in patients] for name, own in details.items()
+    }
+    if model.config.covariates:
+        columns["imputed"] = [model.imputed(patient.covariates) for patient in patients]
+    return _labelled(model.config, patients, stacked(answers), columns)
+
+
+def read_subgroups(table: Table, by: Sequence[str]) -> dict[str, dict[str, str]]:
+    """By the name of the column in the predictions: `subgroup`, or `subgroup_<column>` if there are several."""
+    names = table.columns(by)
+    return {"subgroup" + f"_{name}" * (len(names) > 1): table.subgroups(name) for name in names}
+
+
+def subgroup_scores(predictions: CohortPredictions) -> dict[str, Result]:
+    found = {}
+    for column in (name for name in predictions.parts[0].details if name.startswith("subgroup")):
+        for value, group in predictions.grouped_by(column).items():
+            name = value if column == "subgroup" else f"{column.removeprefix('subgroup_')}: {value}"
+            found[name] = {"patients": len(group), "metrics": flat_metrics(group.scores())}
+    return found
+
+
+def patch_scores(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Patient]) -> dict[str, Estimate]:
+    """For a tile classifier on inherited labels: how well single tiles tell their patient's label."""
+    if len(model.config.inputs) > 1 or any(member.architecture != "tile_vote" for member in model.config.members):
+        return {}
+    tiles = [model.tile_answers(case_of(patient, bags)) for patient in patients]
+    owners = np.repeat(np.arange(len(patients)), [len(own.novelty) for own in tiles])
+    found = _labelled(model.config, [patients[place] for place in owners.tolist()], stacked(tiles), {})
+    scores = found.scores()
+    return {
+        f"{prefix}patch_{name}": scores[prefix + name]
+        for prefix in map(found.prefix, found.parts)
+        for name in ("auroc", "auprc")
+        if prefix + name in scores
+    }
+
+
+def _labelled(
+    config: ModelConfig, patients: Sequence[Patient], answers: Answers, details: dict[str, Sequence[Any]]
+) -> CohortPredictions:
+    labels = list(zip(*(patient.labels for patient in patients), strict=True))
+    return CohortPredictions.of(config, [patient.id for patient in patients], answers, labels, details)

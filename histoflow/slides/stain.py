@@ -1,6 +1,7 @@
 """Macenko stain normalisation (Macenko et al., 2009), with the stains estimated once for a whole slide."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ _TRANSPARENT_DENSITY = 0.15
 _LEAST_STAINED_PIXELS = 200
 _LEAST_DEGREES_APART = 3
 _LEAST_STRENGTH = 0.05
-_MOST_PIXELS = 500_000
+_MOST_PIXELS = 100_000
+_PIXELS_A_ROW = 4  # a matrix product with only three columns is four times as slow
+_DENSITIES = -np.log((np.arange(256) + 1) / LIGHT)
 
 
 class Stains(NamedTuple):
@@ -44,38 +47,49 @@ class Normaliser:
         """uint8 (n, 3, h, w), in and out."""
         if self.source is None:
             return tiles
-        # Unmixing, rescaling and remixing are one 3 x 3 matrix on log intensities.
+        matrix, offsets = self._mixing
+        pixels = tiles.permute(0, 2, 3, 1).flatten(1)
+        result, size = torch.empty(pixels.shape, dtype=torch.uint8), pixels.shape[1]
+        logs = torch.zeros(-(-size // len(matrix)), len(matrix))
+        mixed, whole = torch.empty_like(logs), torch.empty(size, dtype=torch.int32)
+        for tile, out in zip(pixels, result, strict=True):  # one at a time stays in the CPU's cache
+            own = logs.view(-1)[:size].copy_(tile).add_(1).numpy()
+            np.log(own, out=own)  # three times as fast as torch's on AMD processors
+            torch.addmm(offsets, logs, matrix, out=mixed).exp2_().clamp_(max=255)
+            out.copy_(whole.copy_(mixed.view(-1)[:size]))  # floats do not become bytes in vector instructions
+        return result.unflatten(1, (*tiles.shape[2:], 3)).permute(0, 3, 1, 2)
+
+    @cached_property
+    def _mixing(self) -> tuple[Tensor, Tensor]:
+        """Unmixing, rescaling and remixing as one matrix, from natural logarithms of intensity to binary ones."""
+        assert self.source is not None
         gains = np.divide(self.target.strengths, self.source.strengths)
         mixing = self.target.vectors * gains @ np.linalg.pinv(self.source.vectors)
-        matrix, offset = torch.tensor(mixing.T).float(), torch.tensor(np.log(LIGHT) * (1 - mixing.sum(axis=1))).float()
-        pixels = tiles.permute(0, 2, 3, 1)
-        result = torch.empty(pixels.shape, dtype=torch.uint8)
-        for tile, out in zip(pixels, result, strict=True):  # one at a time stays in the CPU's cache
-            logs = tile.reshape(-1, 3).float().add_(1).log_()
-            out.view(-1, 3).copy_(torch.addmm(offset, logs, matrix).exp_().clamp_(max=255))
-        return result.permute(0, 3, 1, 2)
+        matrix = np.kron(np.eye(_PIXELS_A_ROW), mixing.T) / np.log(2)
+        offsets = np.tile(np.log2(LIGHT) * (1 - mixing.sum(axis=1)), _PIXELS_A_ROW)
+        return torch.tensor(matrix).float(), torch.tensor(offsets).float()
 
 
 def estimate_stains(pixels: np.ndarray) -> Stains | None:
     """From uint8 RGB of any shape. None for white, black or one-colour pixels."""
     pixels = pixels.reshape(-1, 3)
-    density = -np.log((pixels[:: -(-len(pixels) // _MOST_PIXELS)] + 1.0) / LIGHT)
-    stained = density[(density >= _TRANSPARENT_DENSITY).all(axis=1)]
-    if len(stained) < _LEAST_STAINED_PIXELS:  # some scanners leave blue so bright that Macenko's rule keeps nothing
-        stained = density[density.mean(axis=1) >= _TRANSPARENT_DENSITY]
-    if len(stained) < _LEAST_STAINED_PIXELS:
+    density = _DENSITIES.take(pixels[:: -(-len(pixels) // _MOST_PIXELS)].T)
+    stained = density.compress(density.min(axis=0) >= _TRANSPARENT_DENSITY, axis=1)
+    # Some scanners leave blue so bright that Macenko's rule keeps nothing.
+    if stained.shape[1] < _LEAST_STAINED_PIXELS:
+        stained = density.compress(density.mean(axis=0) >= _TRANSPARENT_DENSITY, axis=1)
+    if stained.shape[1] < _LEAST_STAINED_PIXELS:
         return None
-    plane = np.linalg.eigh(np.cov(stained.T))[1][:, 1:]
-    flat = stained @ plane
-    centre = np.arctan2(*flat.mean(axis=0)[::-1])
+    plane = np.linalg.eigh(np.cov(stained))[1][:, 1:]
     # Angles are taken from the mean direction, so that the cloud never straddles the jump at 180 degrees.
-    angles = (np.arctan2(flat[:, 1], flat[:, 0]) - centre + np.pi) % (2 * np.pi) - np.pi
-    extremes = centre + np.percentile(angles, [1, 99])
+    along, across = plane.T @ stained.mean(axis=1)
+    x, y = np.array([[along, across], [-across, along]]) @ plane.T @ stained
+    extremes = np.arctan2(across, along) + np.percentile(np.arctan2(y, x, dtype=np.float32), [1, 99])
     if np.degrees(np.ptp(extremes)) < _LEAST_DEGREES_APART:
         return None
     vectors = plane @ np.stack([np.cos(extremes), np.sin(extremes)])
     vectors = vectors[:, np.argsort(-vectors[0])]  # haematoxylin absorbs more red
-    strengths = np.percentile(density @ np.linalg.pinv(vectors).T, 99, axis=0)
+    strengths = np.percentile(np.linalg.pinv(vectors) @ density, 99, axis=1)
     if strengths.min() < _LEAST_STRENGTH:
         return None
     return Stains(tuple(vectors[:, 0].tolist()), tuple(vectors[:, 1].tolist()), tuple(strengths.tolist()))

@@ -47,4 +47,5 @@ def test_stroma_stays_pink_in_any_batch():
     alone = normalise(as_tensor(tiles[:1]))
     red, green, blue = alone[0].float().mean(dim=(1, 2))
     assert red > blue > green
+    assert torch.equal(alone[..., :33, :33], normalise(as_tensor(tiles[:1])[..., :33, :33]))
     assert torch.equal(alone[0], normalise(as_tensor(tiles[::-1]))[-1])

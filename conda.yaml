@@ -9,6 +9,7 @@ dependencies:
   - pip:
       - annotated-types==0.9.0
       - defusedxml==0.7.1
+      - fastapi==0.170.9
       - filelock==4.7.0
       - h5py==3.16.0
       - huggingface-hub==2.9.0
@@ -38,3 +39,4 @@ dependencies:
       - timm==1.0.32
       - torch==2.14.1
       - torchvision==0.29.1
+      - uvicorn==0.58.0

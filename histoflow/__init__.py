@@ -14,6 +14,7 @@ from histoflow.workflows.extract import extract
 from histoflow.workflows.predict import predict
 from histoflow.workflows.promote import promote
 from histoflow.workflows.readings import readings
+from histoflow.workflows.review import review
 from histoflow.workflows.study import study
 from histoflow.workflows.train import train
 from histoflow.workflows.train_tiles import train_tiles
@@ -37,6 +38,7 @@ __all__ = [
     "predict",
     "promote",
     "readings",
+    "review",
     "study",
     "train",
     "train_tiles",

@@ -23,6 +23,7 @@ COMMANDS: dict[str, Callable[..., Result]] = {
         histoflow.explain,
         histoflow.readings,
         histoflow.study,
+        histoflow.review,
         histoflow.ui,
         histoflow.demo,
     )
@@ -67,6 +68,7 @@ def _add_argument(parser: argparse.ArgumentParser, parameter: inspect.Parameter)
     settings: dict[str, Any] = {"help": text.replace("%", "%%")}
     if parameter.kind is not parameter.KEYWORD_ONLY:
         nargs: dict[str, Any] = {"nargs": "+"} if is_repeatable(parameter) else {}
+        nargs |= {} if parameter.default is parameter.empty else {"nargs": "?"}
         parser.add_argument(parameter.name, metavar=parameter.name.upper(), **nargs, **settings)
         return
     action = "store_true" if is_switch(parameter) else "append" if is_repeatable(parameter) else "store"

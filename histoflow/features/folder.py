@@ -44,10 +44,10 @@ class FeatureFolder:
     def reuse(self, slide: Path, mpp: float | None) -> bool:
         """Whether the slide has a bag that is up to date. One that was set aside earlier is brought back."""
         slide_id = slide_id_of(slide)
-        if self._is_current(self.bag_path(slide_id), slide, mpp):
+        if self.is_current(self.bag_path(slide_id), slide, mpp):
             return True
         for earlier in self.root.glob(f"replaced/{glob.escape(slide_id)}.h5.*"):
-            if self._is_current(earlier, slide, mpp):
+            if self.is_current(earlier, slide, mpp):
                 self.set_aside(slide_id)
                 earlier.replace(self.bag_path(slide_id))
                 with suppress(FileNotFoundError):
@@ -75,7 +75,7 @@ class FeatureFolder:
         # The bag goes last, because it marks the slide as finished.
         write_bag(replace(bag, origin=bag.origin | slide_identity), self.bag_path(slide_id))
 
-    def _is_current(self, bag: Path, slide: Path, mpp: float | None) -> bool:
+    def is_current(self, bag: Path, slide: Path, mpp: float | None) -> bool:
         """Made from this very slide, at this scale, with this recipe."""
         recipe, origin = read_header(bag)
         return (

@@ -15,6 +15,7 @@ from histoflow.inference.answers import Answers, stacked
 from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
+from histoflow.slides.finding import slide_inside
 
 SLIDE_ROOT_VARIABLE = "HISTOFLOW_SLIDE_ROOT"
 
@@ -115,14 +116,7 @@ def _binary(value: object, where: str, what: str) -> bytes:
 def _confined(name: str, root: Path | None) -> Path:
     if root is None:
         raise HistoflowError(f"raw slides are off: start the server with {SLIDE_ROOT_VARIABLE} set to their folder")
-    try:
-        path = (root / name).resolve()
-        # One message for both, so that a request cannot learn what exists outside the folder.
-        if path.is_relative_to(root.resolve()) and path.is_file():
-            return path
-    except (OSError, ValueError, RuntimeError):
-        pass
-    raise HistoflowError(f"slide '{name[:200]}' is not a file inside the server's slide folder")
+    return slide_inside(root, name)
 
 
 def _mpp(row: Mapping[str, Any], where: str) -> float | None:

@@ -1,7 +1,7 @@
 """Tile values painted over a slide: the four panels, and GeoJSON for QuPath."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -54,17 +54,30 @@ def percentiles(values: np.ndarray) -> np.ndarray:
     return (rankdata(values) - 0.5) / len(values)
 
 
-def painted(canvas: Canvas, layer: Layer) -> np.ndarray:
-    """Each edge is rounded on its own, so no error builds up across the slide."""
-    grey = np.asarray(Image.fromarray(canvas.pixels).convert("L"))[..., None]  # so that no stain passes for a value
-    picture = grey.repeat(3, axis=2)
-    starts = np.rint(layer.coords / canvas.downsample).astype(int).clip(min=0)
-    ends = np.maximum(np.rint((layer.coords + canvas.side) / canvas.downsample).astype(int), starts + 1)
-    for (left, top), (right, bottom), colour in zip(
-        starts, ends, 255 * colormaps[layer.colours](layer.values)[:, :3], strict=True
-    ):
-        picture[top:bottom, left:right] = _OPACITY * colour + (1 - _OPACITY) * grey[top:bottom, left:right]
+def overlay_pixels(
+    coords: np.ndarray, side: float, values: np.ndarray, colours: str, box: Sequence[float], size: tuple[int, int]
+) -> np.ndarray:
+    """RGBA, for the level-0 `box` at `size` pixels. A tile whose value is NaN stays clear.
+
+    Each edge is rounded on its own, so no error builds up across the slide.
+    """
+    zoom = np.divide(size, np.subtract(box[2:], box[:2]))
+    starts, ends = (np.rint((corner - box[:2]) * zoom).astype(int) for corner in (coords, coords + side))
+    shown = ((ends > 0) | (starts >= 0)).all(axis=1) & (starts < size).all(axis=1) & np.isfinite(values)
+    starts = starts[shown].clip(min=0)
+    corners = np.hstack([starts, np.maximum(ends[shown], starts + 1)]).tolist()
+    picture = np.zeros((size[1], size[0], 4), np.uint8)
+    for (left, top, right, bottom), colour in zip(corners, colormaps[colours](values[shown], bytes=True), strict=True):
+        picture[top:bottom, left:right] = colour
     return picture
+
+
+def painted(canvas: Canvas, layer: Layer) -> np.ndarray:
+    grey = np.asarray(Image.fromarray(canvas.pixels).convert("L"))[..., None]  # so that no stain passes for a value
+    height, width = grey.shape[:2]
+    box = 0, 0, width * canvas.downsample, height * canvas.downsample
+    overlay = overlay_pixels(layer.coords, canvas.side, layer.values, layer.colours, box, (width, height))
+    return np.where(overlay[..., 3:], _OPACITY * overlay[..., :3] + (1 - _OPACITY) * grey, grey).astype(np.uint8)
 
 
 def save_panels(canvas: Canvas, layers: Mapping[str, Layer], title: str, folder: Path) -> None:

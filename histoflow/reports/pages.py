@@ -1,6 +1,7 @@
 """Self-contained HTML pages. All text is escaped, and pictures are inside the file."""
 
 import base64
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,16 @@ from histoflow.files import atomic_write
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_text(render_page(template, **content), encoding="utf-8")
+
+
+def render_page(template: str, **content: Any) -> str:
+    return _templates().get_template(template).render(content)
+
+
+@cache
+def _templates() -> jinja2.Environment:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("histoflow.reports"),
         autoescape=True,
@@ -17,8 +28,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         trim_blocks=True,
     )
     pages.filters |= {"inline": _inline, "p_value": p_value, "interval": interval}
-    with atomic_write(path) as temporary:
-        temporary.write_text(pages.get_template(template).render(content), encoding="utf-8")
+    return pages
 
 
 def p_value(p: float | None) -> str:

@@ -1,6 +1,7 @@
 """From the paths that a user names to one file per slide ID."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from histoflow.errors import HistoflowError, listed
@@ -28,15 +29,25 @@ def find_slides(paths: Iterable[Path]) -> dict[str, Path]:
     return {slide_id_of(file): file for file in found.values()}
 
 
-def find_files(paths: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+def find_files(paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool = False) -> list[Path]:
     """The files named, and those with these suffixes in the folders named and their subfolders; each once."""
     found: dict[tuple[str, Path], Path] = {}
     for path in paths:
         files = list(_files_under(path, suffixes))
-        if not files:
+        if not files and not allow_none:
             raise HistoflowError(f"{path}: no files ending in {listed(sorted(suffixes), len(suffixes))}")
         found |= {(slide_id_of(file), file.resolve()): file for file in files}
     return list(found.values())
+
+
+def slide_inside(root: Path, name: str) -> Path:
+    """For a name from a request. A link that leads out of the folder does not count as inside it."""
+    with suppress(OSError, ValueError, RuntimeError):
+        path = (root / name).resolve()
+        if path.is_relative_to(root.resolve()) and (path.is_file() or (path.is_dir() and len(series_in(path)) == 1)):
+            return path
+    # One message for both, so that a request cannot learn what exists outside the folder.
+    raise HistoflowError(f"slide '{name[:200]}' is not a file inside the server's slide folder")
 
 
 def _files_under(path: Path, suffixes: Collection[str]) -> Iterator[Path]:

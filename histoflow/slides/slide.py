@@ -21,6 +21,12 @@ _DIRECT_VENDORS = ("aperio", "generic-tiff")
 _PROBE_PX = 64
 
 
+class NeedsMppError(HistoflowError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}; give the true value in an 'mpp' column of --table")
+        self.cause = cause
+
+
 class Slide:
     """Safe to read from several threads. `mpp`, if given, replaces the file's microns per pixel."""
 
@@ -38,7 +44,7 @@ class Slide:
         self.mpp_given = mpp is not None
         self.mpp = self._stated_mpp() if mpp is None else mpp
         if not PLAUSIBLE_MPP[0] <= self.mpp <= PLAUSIBLE_MPP[1]:
-            raise self._needs_mpp(f"{self.mpp:g} microns per pixel is not a microscope's scale")
+            raise NeedsMppError(self.path, f"{self.mpp:g} microns per pixel is not a microscope's scale")
         self.downsamples: tuple[float, ...] = self._slide.level_downsamples
         self.level_sizes: tuple[tuple[int, int], ...] = self._slide.level_dimensions
         self._direct: dict[int, DirectLevel | None] = {}
@@ -109,12 +115,9 @@ class Slide:
     def _stated_mpp(self) -> float:
         properties = self._slide.properties
         if openslide.PROPERTY_NAME_MPP_X not in properties:
-            raise self._needs_mpp("the file does not state its microns per pixel")
+            raise NeedsMppError(self.path, "the file does not state its microns per pixel")
         across = float(properties[openslide.PROPERTY_NAME_MPP_X])
         down = float(properties.get(openslide.PROPERTY_NAME_MPP_Y, across))
         if abs(across - down) > 0.02 * across:
-            raise self._needs_mpp(f"its pixels are not square ({across:g} x {down:g} microns)")
+            raise NeedsMppError(self.path, f"its pixels are not square ({across:g} x {down:g} microns)")
         return (across + down) / 2
-
-    def _needs_mpp(self, cause: str) -> HistoflowError:
-        return HistoflowError(f"{self.path}: {cause}; give the true value in an 'mpp' column of --table")

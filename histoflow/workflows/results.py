@@ -50,7 +50,8 @@ def publish_model(run: Run, model: Model, name: str | None, findings: Findings, 
         return result
     config = model.config
     members = ", ".join(dict.fromkeys(f"{member.architecture} on {member.input}" for member in config.members))
-    version = register(run, name, model_id, metrics, f"Predicts {listed(config.targets)}: {members}"[:4000])
+    takes = "tiles" if config.unit == "tile" else "slides" if model.takes_slides else "bags"
+    version = register(run, name, model_id, metrics, f"Predicts {listed(config.targets)}: {members}"[:4000], takes)
     return result | {"model_uri": f"models:/{name}/{version}", "name": name, "version": version}
 
 

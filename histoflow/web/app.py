@@ -1,0 +1,131 @@
+"""The page's addresses."""
+
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
+from starlette.requests import ClientDisconnect
+
+from histoflow.errors import HistoflowError, one_line
+from histoflow.web.case_pages import GRADIENT, panel, report
+from histoflow.web.desk import Desk
+from histoflow.web.guard import COOKIE, Guard, cookie_for
+from histoflow.web.library import TooLargeError
+from histoflow.web.pictures import Pictures
+from histoflow.web.pyramid import TILE_PX, encoded
+from histoflow.web.worklist import Entry, NoSuchCaseError, Order
+
+_STATIC = Path(__file__).parent / "static"
+_STATUSES: dict[type, int] = {NoSuchCaseError: 404, TooLargeError: 413}
+Json = dict[str, Any]
+
+
+def make_app(desk: Desk, token: str | None) -> Guard:
+    app = FastAPI(openapi_url=None)  # its own pages load scripts from elsewhere
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    for kind in (HistoflowError, RequestValidationError, ClientDisconnect, OSError):
+        app.add_exception_handler(kind, _refusal)
+
+    @app.get("/")
+    def page() -> FileResponse:
+        return FileResponse(_STATIC / "index.html")
+
+    @app.post("/api/session")
+    def sign_in(request: Request, response: Response) -> Json:
+        secure = request.url.scheme == "https"
+        response.set_cookie(COOKIE, cookie_for(token or ""), httponly=True, samesite="strict", secure=secure)
+        return {}
+
+    _add_choices(app, desk)
+    _add_cases(app, desk)
+    _add_pictures(app, desk, Pictures(desk))
+    return Guard(app, token)
+
+
+def _add_choices(app: FastAPI, desk: Desk) -> None:
+    @app.get("/api/choices")
+    def choices() -> Json:
+        return {
+            "models": [each._asdict() for each in desk.shelf.listed()],
+            "slides": desk.library.names(),
+            "upload_limit_bytes": desk.library.limit_bytes,
+            "tile_px": TILE_PX,
+            "gradient": GRADIENT,
+        }
+
+    @app.get("/api/model")
+    def model(uri: str) -> Json:
+        loaded = desk.shelf.get(uri)
+        covariates = [each.model_dump(include={"name", "levels"}) for each in loaded.model.config.covariates]
+        return {"predicts": [str(each) for each in loaded.model.config.targets], "covariates": covariates}
+
+    @app.put("/api/uploads")
+    async def upload(request: Request, name: str) -> Json:
+        stated = int(request.headers.get("content-length", 0))
+        return {"slide": await desk.library.receive(name[:500], stated, request.stream())}
+
+
+def _add_cases(app: FastAPI, desk: Desk) -> None:
+    def row(entry: Entry) -> Json:
+        headline = ", ".join(section.headline for section in entry.findings.sections) if entry.findings else None
+        known = entry.model_dump(include={"id", "created", "order", "status", "error"})
+        doubtful = bool(entry.findings and entry.findings.prediction.get("ood"))
+        return known | {"headline": headline, "doubtful": doubtful, "progress": desk.progress.get(entry.id)}
+
+    @app.get("/api/cases")
+    def cases() -> Json:
+        return {"cases": list(map(row, desk.worklist.entries()))}
+
+    @app.post("/api/cases")
+    def add_case(order: Order) -> Json:
+        return row(desk.accept(order))
+
+    @app.get("/api/cases/{case_id}")
+    def case(case_id: str) -> Json:
+        entry = desk.worklist.get(case_id)
+        return row(entry) | entry.model_dump(include={"findings", "model_id"}) | {"panel": panel(entry)}
+
+    @app.delete("/api/cases/{case_id}")
+    def remove_case(case_id: str) -> Json:
+        desk.remove(case_id)
+        return {}
+
+
+def _add_pictures(app: FastAPI, desk: Desk, pictures: Pictures) -> None:
+    @app.get("/api/cases/{case_id}/slide")
+    def slide(case_id: str) -> Json:
+        pyramid = pictures.pyramid(case_id)
+        return {"width": pyramid.width, "height": pyramid.height}
+
+    @app.get("/api/cases/{case_id}/slide/{level}/{column}/{row}")
+    def slide_tile(case_id: str, level: int, column: int, row: int) -> Response:
+        pyramid = pictures.pyramid(case_id)
+        return _image(pyramid.picture(*pyramid.tile_box(level, column, row)))
+
+    @app.get("/api/cases/{case_id}/overlays/{number}/{level}/{column}/{row}")
+    def overlay_tile(case_id: str, number: int, level: int, column: int, row: int) -> Response:
+        return _image(pictures.overlay(case_id, number, *pictures.pyramid(case_id).tile_box(level, column, row)))
+
+    @app.get("/api/cases/{case_id}/overlays/{number}/top/{rank}")
+    def top_tile(case_id: str, number: int, rank: int) -> Response:
+        return _image(pictures.top_tile(case_id, number, rank))
+
+    @app.get("/api/cases/{case_id}/report")
+    def printable(case_id: str) -> HTMLResponse:
+        return HTMLResponse(report(desk.worklist.get(case_id), pictures))
+
+
+def _image(image: Image.Image) -> Response:
+    kind = "image/png" if image.mode == "RGBA" else "image/jpeg"
+    return Response(encoded(image), media_type=kind, headers={"Cache-Control": "private, max-age=3600"})
+
+
+def _refusal(request: Request, error: Exception) -> JSONResponse:
+    cause = one_line(error)
+    if isinstance(error, RequestValidationError):
+        cause = "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+    return JSONResponse({"error": cause}, 500 if isinstance(error, OSError) else _STATUSES.get(type(error), 400))

@@ -1,0 +1,62 @@
+"""A slide's bags: from the folders that the operator named, from an earlier case, or made now."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from histoflow.errors import HistoflowError
+from histoflow.features.bags import Bag, read_bag, read_header, write_bag
+from histoflow.features.folder import FeatureFolder
+from histoflow.files import digest_of
+from histoflow.inference.config import Input
+from histoflow.inference.model import Model
+from histoflow.progress import OnProgress
+from histoflow.slides.identity import file_stamp
+from histoflow.web.worklist import Order
+
+
+class BagCache:
+    def __init__(self, own: Path, folders: Sequence[Path]) -> None:
+        self._own = own
+        # With several backbones, `extract` gives each a subfolder.
+        self._folders = [each for top in folders for each in (top, *sorted(top.glob("*/"))) if each.name != "replaced"]
+
+    def found(self, model: Model, order: Order, path: Path, *, uploaded: bool) -> dict[str, Bag] | None:
+        bags = {}
+        for each in model.config.inputs:
+            if (bag := next(self._candidates(model, each, order, path, uploaded), None)) is None:
+                return None
+            bags[each.name] = bag
+        return bags
+
+    def extracted(self, model: Model, order: Order, path: Path, on_progress: OnProgress) -> dict[str, Bag]:
+        if not model.takes_slides:
+            raise HistoflowError(f"{path}: this model takes bags only, and --features has none for this slide")
+        files = {each.name: self._file(each, order, path) for each in model.config.inputs}
+        bags = {name: each.bag for name, each in model.extract(path, order.mpp, on_progress).items()}
+        for name, bag in bags.items():
+            write_bag(bag, files[name])
+        return bags
+
+    def discard(self, reference: str) -> None:
+        shutil.rmtree(self._own / digest_of(reference), ignore_errors=True)
+
+    def _candidates(self, model: Model, wanted: Input, order: Order, path: Path, uploaded: bool) -> Iterator[Bag]:
+        if wanted.recipe and (file := self._file(wanted, order, path)).exists():
+            yield read_bag(file)
+        name = f"{Path(order.name if uploaded else path.name).stem}.h5"
+        for file in (folder / name for folder in self._folders if len(name.encode()) < 256):
+            if not file.is_file():
+                continue
+            if wanted.recipe:
+                if FeatureFolder(file.parent, wanted.recipe, wanted.full_precision).is_current(file, path, order.mpp):
+                    yield read_bag(file)
+            # Another tool's bag is tied to its slide by name alone, and an upload's name could be anyone's.
+            elif not uploaded and read_header(file)[0] is None:
+                bag = read_bag(file)
+                if bag.features.shape[1] == wanted.width and model.input_for(bag, name, file.parent.name) == wanted:
+                    yield bag
+
+    def _file(self, wanted: Input, order: Order, path: Path) -> Path:
+        made_by = [file_stamp(path), order.mpp, wanted.recipe and wanted.recipe.key, wanted.full_precision]
+        return self._own / digest_of(order.slide) / f"{digest_of(made_by)}.h5"

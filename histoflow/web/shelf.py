@@ -1,0 +1,68 @@
+"""The models that the page offers, and the few that it keeps loaded."""
+
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+
+from histoflow.errors import HistoflowError
+from histoflow.inference.model import Model
+from histoflow.inference.storage import load_model
+from histoflow.tracking.models import Located, locate_model
+from histoflow.tracking.registry import Listed, versions_taking
+from histoflow.tracking.store import open_store
+
+_MOST_LOADED = 3
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Model
+    uri: str
+    """Pinned to a version."""
+    model_id: str
+
+
+class Shelf:
+    """A request can name only a listed model, and so no folder or address of its own choosing."""
+
+    def __init__(self, uri: str | None, device: torch.device, files: ExitStack, *, has_bags: bool) -> None:
+        self._device, self._files, self._inputs = device, files, ("slides", *["bags"] * has_bags)
+        self._locate, self._load = lru_cache(None)(self._located), lru_cache(_MOST_LOADED)(self._loaded)
+        self._lock = threading.Lock()
+        self._named = self._locate(uri).pinned_uri if uri else None
+        if not self.listed():
+            raise HistoflowError("no registered model takes slides; `train --name` makes one from bags of `extract`")
+        first = self.get(self.listed()[0].uri)
+        if not first.model.takes_slides and not has_bags:
+            raise HistoflowError(f"{first.uri}: this model takes bags only; give the slides' bags with --features")
+
+    def listed(self) -> list[Listed]:
+        """The default first: the one named at the start, or else the newest in production."""
+        try:
+            with open_store(create=False) as store:
+                found = versions_taking(store, self._inputs)
+        except HistoflowError:
+            if not self._named:
+                raise
+            found = []  # a model's folder needs no store
+        if self._named and self._named not in (each.uri for each in found):
+            found.append(Listed(self._named, self._named, []))
+        return sorted(found, key=lambda each: (each.uri != self._named, "production" not in each.aliases))
+
+    def get(self, uri: str) -> Loaded:
+        if uri not in (each.uri for each in self.listed()):
+            raise HistoflowError(f"'{uri[:200]}' is not among the models that this page offers")
+        with self._lock:
+            return self._load(uri)
+
+    def _located(self, uri: str) -> Located:
+        return self._files.enter_context(locate_model(uri))
+
+    def _loaded(self, uri: str) -> Loaded:
+        located = self._locate(uri)
+        model = load_model(located.folder, self._device)
+        model.require_patient_model(uri)
+        return Loaded(model, located.pinned_uri, located.model_id)

@@ -1,0 +1,97 @@
+"""Cases on disk, a folder each, so that they outlast the server."""
+
+import secrets
+import shutil
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError
+from safetensors.numpy import load_file, save_file
+
+from histoflow.catalog import Record
+from histoflow.errors import HistoflowError
+from histoflow.files import atomic_write, write_json
+from histoflow.progress import say
+from histoflow.web.findings import Findings
+
+
+class Order(Record):
+    """What the user asks for."""
+
+    model: str
+    slide: str
+    name: str = Field(min_length=1, max_length=500)
+    covariates: dict[str, str | float | None] = {}
+    mpp: float | None = None
+
+
+class Entry(Record):
+    format_version: Literal[1] = 1
+    id: str
+    created: str
+    order: Order
+    model_id: str
+    slide_stamp: str
+    status: Literal["waiting", "done", "failed"] = "waiting"
+    error: str | None = None
+    findings: Findings | None = None
+
+
+class NoSuchCaseError(HistoflowError):
+    """It was never there, or has been deleted."""
+
+
+class Worklist:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.RLock()
+        self._entries: dict[str, Entry] = {}
+        for file in folder.glob("*/case.json"):
+            try:
+                self._entries[file.parent.name] = Entry.model_validate_json(file.read_bytes())
+            except ValidationError:
+                say(f"{file} is damaged or needs a newer histoflow, and is left out of the worklist")
+
+    def entries(self) -> list[Entry]:
+        """Newest first."""
+        return sorted(self._entries.copy().values(), key=lambda entry: entry.created, reverse=True)
+
+    def get(self, case_id: str) -> Entry:
+        if (entry := self._entries.get(case_id)) is None:
+            raise NoSuchCaseError("there is no such case")
+        return entry
+
+    def add(self, order: Order, model_id: str, slide_stamp: str) -> Entry:
+        created = datetime.now(UTC).isoformat()
+        return self._save(
+            Entry(id=secrets.token_hex(8), created=created, order=order, model_id=model_id, slide_stamp=slide_stamp)
+        )
+
+    def finish(self, case_id: str, findings: Findings, maps: dict[str, np.ndarray]) -> None:
+        with self._lock:
+            self.get(case_id)
+            with atomic_write(self._folder / case_id / "maps.safetensors") as temporary:
+                save_file({name: np.ascontiguousarray(values) for name, values in maps.items()}, temporary)
+            self._change(case_id, status="done", findings=findings)
+
+    def fail(self, case_id: str, cause: str) -> None:
+        self._change(case_id, status="failed", error=cause)
+
+    def maps(self, case_id: str) -> dict[str, np.ndarray]:
+        return load_file(self._folder / self.get(case_id).id / "maps.safetensors")
+
+    def remove(self, case_id: str) -> None:
+        with self._lock:
+            shutil.rmtree(self._folder / self.get(case_id).id)
+            del self._entries[case_id]
+
+    def _change(self, case_id: str, **changes: Any) -> None:
+        with self._lock:
+            self._save(self.get(case_id).model_copy(update=changes))
+
+    def _save(self, entry: Entry) -> Entry:
+        write_json(self._folder / entry.id / "case.json", entry.model_dump(mode="json"))
+        self._entries[entry.id] = entry
+        return entry

@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -72,16 +74,45 @@ def make_cohort(folder, *, patients=60, classes=("no", "yes"), width=12, signal=
     return write_rows(folder / "table.csv", rows), folder / "bags"
 
 
-def read_page(path):
-    """In a real browser: the page's visible text, its images' widths, and every address that it asked for."""
+@contextmanager
+def chromium():
     from playwright.sync_api import sync_playwright
 
     browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not browser_path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
     with sync_playwright() as playwright:
-        page, addresses = playwright.chromium.launch(executable_path=browser_path).new_page(), []
+        yield playwright.chromium.launch(executable_path=browser_path)
+
+
+def read_page(path):
+    """In a real browser: the page's visible text, its images' widths, and every address that it asked for."""
+    with chromium() as browser:
+        page, addresses = browser.new_page(), []
         page.on("request", lambda request: addresses.append(request.url))
         page.goto(path.absolute().as_uri())
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
         return page.inner_text("body"), widths, [url for url in addresses[1:] if not url.startswith("data:")]
+
+
+@contextmanager
+def review_server(folder, *arguments, **variables):
+    """`histoflow review` as a process of its own. Yields its address."""
+    command = [sys.executable, "-m", "histoflow", "review", "--port", "0", *map(str, arguments)]
+    process = subprocess.Popen(command, cwd=folder, env=environment(**variables), stderr=subprocess.PIPE, text=True)
+    try:
+        said = process.stderr.readline()
+        assert "The review page is at" in said, said + process.stderr.read()
+        yield said.split()[5].rstrip(";")
+    finally:
+        process.terminate()
+        said = process.communicate()[1]
+        assert "Traceback" not in said, said
+
+
+def finished_case(session, address, **order):
+    case = session.post(f"{address}/api/cases", json={"name": "a.svs"} | order).json()
+    while case.get("status") == "waiting":
+        time.sleep(0.05)
+        case = session.get(f"{address}/api/cases/{case['id']}").json()
+    return case

@@ -6,7 +6,7 @@ a_i = Linear(tanh(Linear(h_i)))        z = Linear(sum_i softmax(a / t)_i h_i),  
 import torch
 from torch import Tensor, nn
 
-from histoflow.nets.base import Packed, PoolingNet, attention_pool
+from histoflow.nets.base import Packed, PoolingNet, attention_pool, blank_head
 
 
 class Amil(PoolingNet):
@@ -15,8 +15,7 @@ class Amil(PoolingNet):
         self.scorer = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))
         self.log_temperature = nn.Parameter(torch.zeros(()))
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(width, outputs)
-        nn.init.zeros_(self.head.weight)
+        self.head = blank_head(width, outputs)
 
     def pooled(self, bags: Packed) -> Tensor:
         return self.dropout(attention_pool(self._scores(bags), bags.features, bags.lengths))

@@ -94,6 +94,13 @@ class PoolingNet(MilNet):
         return self.head(pooled), [pooled]
 
 
+def blank_head(width: int, outputs: int) -> nn.Linear:
+    """A linear model has no symmetry to break, and a random bias would decide the calls of one that stops early."""
+    head = nn.Linear(width, outputs)
+    nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+    return head
+
+
 def mean_pool(bags: Packed) -> Tensor:
     return torch.stack([bag.mean(dim=0) for bag in bags.features.split(bags.lengths)])
 

@@ -1,17 +1,16 @@
 """Max pooling: a bag's logit for each class is that of its highest-scoring tile, z = max_i Linear(h_i)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from histoflow.nets.base import Packed
+from histoflow.nets.base import Packed, blank_head
 from histoflow.nets.side_by_side import OneTargetNet
 
 
 class MaxPool(OneTargetNet):
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
-        self.head = nn.Linear(width, outputs)
-        nn.init.zeros_(self.head.weight)  # all tiles then tie, and share the first gradient
+        self.head = blank_head(width, outputs)
 
     def forward(self, bags: Packed) -> Tensor:
         return torch.stack([bag.amax(dim=0) for bag in self.head(bags.features).split(bags.lengths)])

@@ -4,10 +4,10 @@ A bag's probability is the mean of its tiles' (AvgPool) or the share of its tile
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from histoflow.nets.base import Packed
+from histoflow.nets.base import Packed, blank_head
 from histoflow.nets.criteria import Criteria, class_logits
 from histoflow.nets.side_by_side import OneTargetNet
 
@@ -21,8 +21,7 @@ class TileVote(OneTargetNet):
     def __init__(self, width: int, outputs: int, *, count_votes: bool) -> None:
         super().__init__()
         self.count_votes = count_votes
-        self.head = nn.Linear(width, outputs)
-        nn.init.zeros_(self.head.weight)
+        self.head = blank_head(width, outputs)
         # NaN until training is over. Both ways of pooling are thus stopped early alike, and share one classifier.
         self.register_buffer("threshold", torch.tensor(torch.nan, dtype=torch.float64))
 

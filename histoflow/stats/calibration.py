@@ -8,9 +8,10 @@ from scipy.special import log_softmax
 from histoflow.catalog import Record
 from histoflow.stats.metrics import log_losses
 
-# A few validation patients are often all called rightly, and the likeliest temperature would then be zero.
-_LOG_TEMPERATURE_DEVIATION = 0.5
-_LOG_TEMPERATURES = np.linspace(-3, 5, 401)
+# A few validation patients are often all called rightly, and the likeliest temperature would then be zero. So its
+# logarithm has a prior, Student's t with scale 0.5, whose heavy tails still let a barely trained network be sharpened.
+_LOG_TEMPERATURES = np.linspace(-5, 5, 501)
+_PENALTIES = 2 * np.log1p((_LOG_TEMPERATURES / 0.5) ** 2 / 3)
 
 
 class Calibration(Record):
@@ -59,7 +60,7 @@ def fit_calibration(training: np.ndarray, truth: np.ndarray, logs: np.ndarray, c
     plain = Calibration(shares=shares, threshold=shares[1], coverage=coverage, cases=len(truth))
     candidates = [plain.model_copy(update={"temperature": math.exp(each)}) for each in _LOG_TEMPERATURES]
     losses = np.array([log_losses(truth, each.probabilities(logs)).sum() for each in candidates])
-    best = candidates[np.argmin(losses + (_LOG_TEMPERATURES / _LOG_TEMPERATURE_DEVIATION) ** 2 / 2)]
+    best = candidates[np.argmin(losses + _PENALTIES)]
     cut = conformal_quantile(-best.probabilities(logs)[np.arange(len(truth)), truth], coverage)
     return best.model_copy(update={"least_probability": 0.0 if cut is None else -cut})
 

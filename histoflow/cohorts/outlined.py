@@ -1,14 +1,14 @@
 """Cutting labelled tiles from slides with outlines."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from histoflow.cohorts.cutting import cut_tiles
+from histoflow.cohorts.cutting import cut_tiles, tile_name
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.tables import read_table
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
@@ -21,6 +21,9 @@ from histoflow.slides.tiling import plan_tiles
 
 LEAST_COVER = 0.5
 OUTSIDE = "outside"
+WITHIN = "within"
+"""The detail of a tile that names the outermost outline around it."""
+_LEAST_NESTED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Cutting:
     mpp: float
     outside: str | None
     """The class of tissue that no outline touches. By default it has one only if the outlines have a single class."""
+    ignored: Sequence[str] = ()
+    drop_background: bool = False
 
 
 def cut_outlined(
@@ -40,6 +45,10 @@ def cut_outlined(
     patients = dict(zip(table.slide_ids, table.patient_ids, strict=True)) if table else {name: name for name in found}
     mpps, splits = (table.mpps(), table.splits() or {}) if table else ({}, {})
     drawn = _outlines_by_slide(outlines, found, patients)
+    ignored = set(map(label_key, cutting.ignored))
+    if unknown := ignored - {label_key(label) for areas in drawn.values() for label in areas}:
+        raise HistoflowError(f"{outlines}: --ignore names {min(unknown)}, but no outline has that class")
+    drawn = {name: {k: area for k, area in own.items() if label_key(k) not in ignored} for name, own in drawn.items()}
     classes = {label for areas in drawn.values() for label in areas}
     outside = cutting.outside or (OUTSIDE if len(classes) == 1 else None)
     tiles: list[LabelledTile] = []
@@ -49,9 +58,21 @@ def cut_outlined(
                 _require_on_slide(areas, slide)
                 tiling = plan_tiles(slide, tile_px=cutting.tile_px, mpp=cutting.mpp)
                 labels, patient = tile_labels(areas, tiling.coords, tiling.side, outside), patients[name]
-                tiles += cut_tiles(
-                    slide, tiling, labels, cutting.tile_px, scratch, group=patient, split=splits.get(patient)
+                nested = _nested(areas)
+                outer = {label: area for label, area in areas.items() if label not in nested}
+                names = (tile_name(name, corner) for corner in tiling.coords)
+                within = dict(zip(names, tile_labels(outer, tiling.coords, tiling.side, outside), strict=True))
+                cut = cut_tiles(
+                    slide,
+                    tiling,
+                    labels,
+                    cutting.tile_px,
+                    scratch,
+                    group=patient,
+                    split=splits.get(patient),
+                    drop_background=cutting.drop_background,
                 )
+                tiles += (replace(tile, details={WITHIN: within[tile.name] or ""}) for tile in cut)
             report(done, len(drawn))
     excluded = {
         "slides with no row": [name for name in found if name not in patients],
@@ -66,8 +87,11 @@ def cut_outlined(
 def tile_labels(
     areas: Mapping[str, BaseGeometry], coords: np.ndarray, side: int, outside: str | None
 ) -> list[str | None]:
-    """The one class that covers at least half of a tile and its centre. A tile on a border has none."""
-    centres = coords + side / 2
+    """The one class that covers at least half of a tile and its centre. A tile on a border has none.
+
+    A class that is drawn inside others, such as lymphocytes in a lesion, comes before them.
+    """
+    centres, nested = coords + side / 2, _nested(areas)
     shares = {label: covered_shares(area, coords, side) for label, area in areas.items()}
     inside = {
         label: (shares[label] >= LEAST_COVER) & shapely.intersects_xy(area, centres) for label, area in areas.items()
@@ -75,9 +99,17 @@ def tile_labels(
     labels: list[str | None] = []
     for place in range(len(coords)):
         claims = [label for label in areas if inside[label][place]]
+        claims = [label for label in claims if label in nested] or claims
         untouched = all(share[place] < 0.01 for share in shares.values())
         labels.append(claims[0] if len(claims) == 1 else outside if untouched else None)
     return labels
+
+
+def _nested(areas: Mapping[str, BaseGeometry]) -> set[str]:
+    def larger(area: BaseGeometry) -> BaseGeometry:
+        return shapely.union_all([other for other in areas.values() if other.area > area.area])
+
+    return {k for k, area in areas.items() if area.intersection(larger(area)).area >= _LEAST_NESTED_SHARE * area.area}
 
 
 def _require_on_slide(areas: Mapping[str, BaseGeometry], slide: Slide) -> None:

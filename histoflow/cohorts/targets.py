@@ -18,6 +18,9 @@ class Target(Record):
     """Empty for a number. Of two, the second is the positive one."""
     merged: list[str] = []
     """Rare labels that count as the class `others`."""
+    event: str | None = None
+    """For survival: the column that says whether the time in `name` ended in the event."""
+    event_value: str | None = None
 
     def read(self, table: Table, column: str | None = None) -> Mapping[str, Value]:
         """By patient, in this target's spelling. A label that it does not know is passed on as it is."""

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from histoflow.cohorts.labels import tidy_labels
-from histoflow.cohorts.sheets import read_sheet
+from histoflow.cohorts.sheets import column_key, read_sheet
 from histoflow.cohorts.tables import SPLIT_NAMES
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import IMAGE_SUFFIXES
@@ -34,6 +35,8 @@ class LabelledTile:
     slide: str | None
     split: str | None
     digest: str
+    details: Mapping[str, str] = field(default_factory=dict)
+    """The other cells of its row in a table, by `column_key`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,12 @@ class TileSet:
     tiles: list[LabelledTile]
     grouped_by: str
     excluded: dict[str, list[str]]
+
+
+class _Row(NamedTuple):
+    group: str | None
+    split: str | None
+    details: Mapping[str, str]
 
 
 def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
@@ -58,7 +67,7 @@ def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
     table = table or (root / GROUPS_FILE if (root / GROUPS_FILE).exists() else None)
     named = slides_by_name(places)
     slides = [place.parts[1] if len(place.parts) > 2 else slide for place, slide in zip(inner, named, strict=True)]
-    groups, splits = _from_table(table, places) if table else (slides, [None] * len(places))
+    rows = _from_table(table, places) if table else [_Row(slide, None, {}) for slide in slides]
     tiles = [
         LabelledTile(
             path=root / place,
@@ -68,8 +77,11 @@ def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
             slide=slide or group,
             split=SPLIT_NAMES[place.parts[0].lower()] if has_splits else split,
             digest=hashlib.sha256((root / place).read_bytes()).hexdigest()[:16],
+            details=details,
         )
-        for place, within, label, group, slide, split in zip(places, inner, labels, groups, slides, splits, strict=True)
+        for place, within, label, slide, (group, split, details) in zip(
+            places, inner, labels, slides, rows, strict=True
+        )
     ]
     grouped_by = table.name if table else "slide, from folder and file names" if any(slides) else "tile"
     return without_copies(TileSet(root, tiles, grouped_by, {"images outside a class folder": loose} if loose else {}))
@@ -95,18 +107,20 @@ def without_copies(found: TileSet) -> TileSet:
     )
 
 
-def _from_table(path: Path, places: Sequence[Path]) -> tuple[list[str | None], list[str | None]]:
-    """Each tile's group and split, joined by its path below the folder or by its bare name."""
+def _from_table(path: Path, places: Sequence[Path]) -> list[_Row]:
+    """Each tile's row, joined by its path below the folder or by its bare name."""
     sheet = read_sheet(path, ["path"])
     column = next((name for name in _GROUP_COLUMNS if sheet.has(name)), _GROUP_COLUMNS[0])
-    rows: dict[str, tuple[str, str]] = {}
-    for tile, *values in zip(sheet.column("path"), sheet.column(column), sheet.optional_column("split"), strict=True):
-        row = values[0].casefold(), values[1].lower()
+    keys = list(map(column_key, sheet.header))
+    rows: dict[str, _Row] = {}
+    columns = sheet.column("path"), sheet.column(column), sheet.optional_column("split"), sheet.lines
+    for tile, group, split, (_, cells) in zip(*columns, strict=True):
+        if split and split.lower() not in SPLIT_NAMES:
+            raise HistoflowError(f"{path}: 'split' must be train, val or test, not {split}")
+        row = _Row(group.casefold(), SPLIT_NAMES.get(split.lower()), dict(zip(keys, cells, strict=True)))
         if rows.setdefault(str(PurePosixPath(tile.replace("\\", "/"))), row) != row:
             raise HistoflowError(f"{path}: {tile} is listed twice with different values")
-    found = [rows.get(place.as_posix()) or rows.get(place.name, ("", "")) for place in places]
-    if unlisted := [place.as_posix() for place, (group, _) in zip(places, found, strict=True) if not group]:
+    found = [rows.get(place.as_posix()) or rows.get(place.name, _Row(None, None, {})) for place in places]
+    if unlisted := [place.as_posix() for place, row in zip(places, found, strict=True) if not row.group]:
         raise HistoflowError(f"{path}: no {column} for {listed(unlisted, 3)}")
-    if unknown := {split for _, split in found} - {*SPLIT_NAMES, ""}:
-        raise HistoflowError(f"{path}: 'split' must be train, val or test, not {listed(sorted(unknown))}")
-    return [group for group, _ in found], [SPLIT_NAMES.get(split) for _, split in found]
+    return found

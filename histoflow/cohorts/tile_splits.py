@@ -1,4 +1,4 @@
-"""Splitting tiles 8:1:1, with each group whole."""
+"""Splits and folds of tiles, with each group whole."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,23 @@ def with_classes(found: TileSet, positive: Sequence[str]) -> tuple[list[Labelled
     return [replace(tile, label=classes[tile.label in chosen]) for tile in found.tiles], classes
 
 
-def split_tiles(tiles: Sequence[LabelledTile], seed: int, source: object) -> dict[str, list[LabelledTile]]:
+def fold_tiles(
+    tiles: Sequence[LabelledTile], count: int, seed: int, source: object
+) -> list[dict[str, list[LabelledTile]]]:
+    """Every tile is tested in one of them, whatever split it came with."""
+    folds = _whole_folds(tiles, seed, source, count)
+    if len(folds) < count:
+        raise HistoflowError(f"{source}: a class has too few slides or groups for {count} folds")
+    tested = [{tile.group for tile in fold} for fold in folds]
+    return [
+        split_tiles([replace(tile, split="test" if tile.group in own else "train") for tile in tiles], seed, source)
+        for own in tested
+    ]
+
+
+def split_tiles(
+    tiles: Sequence[LabelledTile], seed: int, source: object, test_share: float = 0.1
+) -> dict[str, list[LabelledTile]]:
     """By the tiles' own splits where they have them. Whichever of val and test is then empty is drawn from train."""
     given = any(tile.split for tile in tiles)
     if given and (unplaced := [tile.name for tile in tiles if not tile.split]):
@@ -40,8 +56,12 @@ def split_tiles(tiles: Sequence[LabelledTile], seed: int, source: object) -> dic
         raise HistoflowError(f"{source}: the split leaks: tiles of {listed(leaking, 3)} are on several sides")
     parts = {part: [tile for tile in tiles if (tile.split or "train") == part] for part in PARTS}
     if empty := [part for part in ("test", "val") if not parts[part]]:
-        folds = _whole_folds(parts["train"], seed, source)
-        parts |= dict(zip(empty, folds, strict=False))
+        folds = _whole_folds(parts["train"], seed, source, _FOLDS)
+        if "val" in empty:
+            parts["val"] = folds.pop(len(empty) - 1)
+        if "test" in empty:
+            count = min(max(1, round(test_share * (len(folds) + len(empty) - 1))), len(folds) - 1)
+            parts["test"] = [tile for fold in folds[:count] for tile in fold]
         held = {tile.group for part in empty for tile in parts[part]}
         parts["train"] = [tile for tile in parts["train"] if tile.group not in held]
     classes = {tile.label for tile in tiles}
@@ -51,13 +71,13 @@ def split_tiles(tiles: Sequence[LabelledTile], seed: int, source: object) -> dic
     return parts
 
 
-def _whole_folds(tiles: Sequence[LabelledTile], seed: int, source: object) -> list[list[LabelledTile]]:
-    """Tenths of the groups, or fewer and larger parts if a class has few groups; those with most classes first."""
+def _whole_folds(tiles: Sequence[LabelledTile], seed: int, source: object, most: int) -> list[list[LabelledTile]]:
+    """There are fewer and larger ones if a class has few groups; those with most classes first."""
     groups_by_class = Counter(label for label, _ in {(tile.label, tile.group) for tile in tiles})
     if min(groups_by_class.values(), default=0) < 3:
         counts = listed(f"{label}: {count}" for label, count in sorted(groups_by_class.items()))
         raise HistoflowError(f"{source}: each class needs tiles from 3 slides or groups, but the counts are {counts}")
-    splitter = StratifiedGroupKFold(min(_FOLDS, *groups_by_class.values()), shuffle=True, random_state=seed)
+    splitter = StratifiedGroupKFold(min(most, *groups_by_class.values()), shuffle=True, random_state=seed)
     splits = splitter.split(tiles, [tile.label for tile in tiles], [tile.group for tile in tiles])
     folds = [[tiles[place] for place in held] for _, held in splits]
     return sorted(folds, key=lambda fold: -len({tile.label for tile in fold}))

@@ -17,12 +17,15 @@ from torch import Tensor, nn
 
 from histoflow.catalog import SHIPPED, Record, read_yaml, validated
 from histoflow.errors import HistoflowError, listed, one_line
+from histoflow.features.g_til_cnn import GTilCnn
+from histoflow.features.gastric_cnn import GastricCnn
 from histoflow.features.weights import Weights, download_failure, hub_weights, load_exactly, local_weights
 from histoflow.files import atomic_write
 
 Colour = tuple[float, float, float]
 Pooling = Literal["model", "class_and_mean"]
 _LAYERS_BY_NAME = {"SwiGLUPacked": timm.layers.SwiGLUPacked, "SiLU": nn.SiLU}
+OWN_BODIES: dict[str, type[nn.Module]] = {"gastric_cnn": GastricCnn, "g_til_cnn": GTilCnn}
 
 
 class Blueprint(Record):
@@ -139,9 +142,11 @@ def empty_body(blueprint: Blueprint) -> nn.Module:
         for key, value in blueprint.arguments.items()
     }
     try:
+        if blueprint.architecture in OWN_BODIES:
+            return OWN_BODIES[blueprint.architecture](**arguments)
         return timm.create_model(blueprint.architecture, False, num_classes=0, **arguments)
     except (RuntimeError, TypeError) as error:
-        raise HistoflowError(f"timm cannot build {blueprint.architecture}: {one_line(error)}") from error
+        raise HistoflowError(f"cannot build {blueprint.architecture}: {one_line(error)}") from error
 
 
 def catalog_entry(name: str) -> tuple[str, Entry]:

@@ -3,10 +3,10 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from histoflow.slides.tissue import MASK_VERSION
 # A small batch stays in a CPU's cache; a GPU needs a large one to be busy.
 BATCH_SIZES = {"cpu": 8, "cuda": 64}
 _MOST_GPU_FEEDERS = 16
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,20 +105,13 @@ class Extractor:
     def encoder(self, look: Look) -> Encoder:
         return self._encoders[look.weights, look.input_px]
 
-    def _extract(self, slide: Slide, recipes: list[Recipe], on_progress: OnProgress | None) -> list[Extracted]:
-        first, detector = recipes[0], recipes[0].detector
-        assert first.mpp is not None
-        tiling = plan_tiles(slide, tile_px=first.tile_px, mpp=first.mpp, tissue=first.tissue)
-        stains = (
-            _slide_stains(slide, tiling) if any(look and look.stain_target for look in (*recipes, detector)) else None
-        )
+    def map_batches(
+        self, slide: Slide, tiling: Tiling, work: Callable[[list[np.ndarray]], T], on_progress: OnProgress | None
+    ) -> list[T]:
+        """The result of `work` on each batch of the slide's tiles, in order."""
 
-        if stains is None and any(recipe.stain_target for recipe in recipes):
-            raise HistoflowError(f"{slide.path}: two stains cannot be told apart in it, so it cannot be normalised")
-
-        def run_batch(start: int) -> _Batch:
-            corners = tiling.coords[start : start + self.batch_size]
-            return self._run(as_tensor([read_tile(slide, tiling, corner) for corner in corners]), recipes, stains)
+        def run_batch(start: int) -> T:
+            return work([read_tile(slide, tiling, corner) for corner in tiling.coords[start : start + self.batch_size]])
 
         total, batches = len(tiling.coords), []
         with single_threaded_workers(self.workers) as pool:
@@ -125,10 +119,26 @@ class Extractor:
                 batches.append(batch)
                 if on_progress:
                     on_progress(min(len(batches) * self.batch_size, total), total)
+        return batches
+
+    def _extract(self, slide: Slide, recipes: list[Recipe], on_progress: OnProgress | None) -> list[Extracted]:
+        first, detector = recipes[0], recipes[0].detector
+        assert first.mpp is not None
+        tiling = plan_tiles(slide, tile_px=first.tile_px, mpp=first.mpp, tissue=first.tissue)
+        stains = (
+            slide_stains(slide, tiling) if any(look and look.stain_target for look in (*recipes, detector)) else None
+        )
+
+        if stains is None and any(recipe.stain_target for recipe in recipes):
+            raise HistoflowError(f"{slide.path}: two stains cannot be told apart in it, so it cannot be normalised")
+
+        batches = self.map_batches(
+            slide, tiling, lambda tiles: self._run(as_tensor(tiles), recipes, stains), on_progress
+        )
         coords = tiling.coords[np.concatenate([batch.kept for batch in batches])]
         if detector and not len(coords):
             raise HistoflowError(
-                f"{slide.path}: the detector found no {detector.kept_class} among {total} tissue tiles"
+                f"{slide.path}: the detector found no {detector.kept_class} among {len(tiling.coords)} tissue tiles"
             )
         detected = np.concatenate([batch.detected for batch in batches]) if detector else None
         results = []
@@ -177,6 +187,6 @@ def prepared(tiles: Tensor, look: Look, crop: float, stains: Stains | None) -> T
     return Normaliser(stains, Stains(*look.stain_target))(tiles) if look.stain_target else tiles
 
 
-def _slide_stains(slide: Slide, tiling: Tiling) -> Stains | None:
+def slide_stains(slide: Slide, tiling: Tiling) -> Stains | None:
     corners = tiling.coords[sampled_places(len(tiling.coords))]
     return estimate_stains(np.stack([read_tile(slide, tiling, corner)[::4, ::4] for corner in corners]))

@@ -8,9 +8,9 @@ import numpy as np
 from histoflow.inference.predictions import Predictions
 from histoflow.stats.bootstrap import estimate
 from histoflow.stats.metrics import Values, log_losses
-from histoflow.stats.paired import delong, holm, paired_bootstrap, signed_rank_p
+from histoflow.stats.paired import delong, holm, mcnemar_p, paired_bootstrap, signed_rank_p
 
-_FURTHER_METRICS = ("auprc", "balanced_accuracy", "f1", "f1_weighted", "rmse", "pearson")
+_FURTHER_METRICS = ("auprc", "accuracy", "kappa", "balanced_accuracy", "f1", "f1_weighted", "rmse", "pearson")
 
 
 def compare_pairs(models: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
@@ -50,6 +50,7 @@ def _case_tests(first: Predictions, second: Predictions) -> dict[str, Any]:
     if not first.classes:
         return row
     test = delong(first.truth, first.probabilities, second.probabilities) if independent else None
+    row["p_mcnemar"] = mcnemar_p(*(each.predicted == each.truth for each in (first, second))) if independent else None
     return {"z_delong": test.z if test else None, "p_delong": test.p if test else None} | row
 
 

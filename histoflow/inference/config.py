@@ -41,6 +41,8 @@ class ModelConfig(Record):
     targets: list[Target]
     unit: Literal["patient", "tile"] = "patient"
     """What one prediction is about."""
+    non_lesion: list[str] = []
+    """For a tile model that finds lesions: its other classes."""
     inputs: list[Input]
     members: list[Member]
     training_runs: list[str] = []

@@ -28,23 +28,35 @@ def bag_columns(model: Model) -> dict[str, str]:
 
 def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> CohortPredictions:
     """An answer for each row. Rows that share a `patient_id` are one patient's slides, and share an answer."""
-    if not rows:
-        raise HistoflowError(f"the request has no rows with {_choices(model)}")
-    given = [{column: value for column, value in row.items() if not _is_blank(value)} for row in rows]
+    given = given_cells(rows, _choices(model))
     if model.config.unit == "tile":
         return _tile_answer(model, given)
-    cases: dict[object, list[int]] = {}
-    for place, row in enumerate(given):
-        cases.setdefault(str(row["patient_id"]) if "patient_id" in row else place, []).append(place)
     found: dict[int, tuple[Answers, str]] = {}
-    for places in cases.values():
+    for places in patient_rows(given):
         covariates = _covariates_of(model, {place + 1: given[place] for place in places})
         slides = [_bags_of(model, given[place], f"row {place + 1}", slide_root) for place in places]
         found |= dict.fromkeys(places, (model.answer(Case.of(slides, covariates)), model.imputed(covariates)))
-    patient_ids = [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in given]
     answers, imputed = zip(*(found[place] for place in range(len(given))), strict=True)
     details: dict[str, Sequence[Any]] = {"imputed": imputed} if model.config.covariates else {}
-    return CohortPredictions.of(model.config, patient_ids, stacked(answers), details=details)
+    return CohortPredictions.of(model.config, patient_ids(given), stacked(answers), details=details)
+
+
+def given_cells(rows: Sequence[Mapping[str, Any]], wanted: str) -> list[dict[str, Any]]:
+    if not rows:
+        raise HistoflowError(f"the request has no rows with {wanted}")
+    return [{column: value for column, value in row.items() if not _is_blank(value)} for row in rows]
+
+
+def patient_rows(rows: Sequence[Mapping[str, Any]]) -> list[list[int]]:
+    """The places of each patient's rows."""
+    cases: dict[object, list[int]] = {}
+    for place, row in enumerate(rows):
+        cases.setdefault(str(row["patient_id"]) if "patient_id" in row else place, []).append(place)
+    return list(cases.values())
+
+
+def patient_ids(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in rows]
 
 
 def _covariates_of(model: Model, rows: Mapping[int, Mapping[str, Any]]) -> dict[str, object]:
@@ -77,7 +89,7 @@ def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path 
     bag_names = {"bag", *(f"bag_{each.name}" for each in inputs)}
     sent = {column for column in row if column in ("slide", "features") or column in bag_names}
     if sent == {"slide"}:
-        extracted = model.extract(_confined(str(row["slide"]), slide_root), _mpp(row, where))
+        extracted = model.extract(*requested_slide(row, where, slide_root))
         return {name: each.bag for name, each in extracted.items()}
     if sent == {"features"} and len(inputs) == 1:
         bag = checked_bag(where, row["features"], row.get("coords"), inputs[0].recipe)
@@ -113,15 +125,12 @@ def _binary(value: object, where: str, what: str) -> bytes:
         raise HistoflowError(f"{where}: not the base64 of {what}") from error
 
 
-def _confined(name: str, root: Path | None) -> Path:
+def requested_slide(row: Mapping[str, Any], where: str, root: Path | None) -> tuple[Path, float | None]:
+    """With its microns per pixel, if the row gives them."""
     if root is None:
         raise HistoflowError(f"raw slides are off: start the server with {SLIDE_ROOT_VARIABLE} set to their folder")
-    return slide_inside(root, name)
-
-
-def _mpp(row: Mapping[str, Any], where: str) -> float | None:
     try:
-        return float(row["mpp"]) if "mpp" in row else None
+        return slide_inside(root, str(row["slide"])), float(row["mpp"]) if "mpp" in row else None
     except (TypeError, ValueError):
         raise HistoflowError(f"{where}: mpp must be a number") from None
 

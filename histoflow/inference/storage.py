@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,10 @@ from histoflow.nets.predictor import Predictor
 from histoflow.stats.novelty import Novelty
 
 _EXAMPLE_TILES = 4
+_OTHER_KINDS = {
+    "til": "the model named gives the lymphocyte index; use it with `til` or `review`, or serve it",
+    "cox": "the model named is a Cox model; use it with `predict` on a table, or serve it",
+}
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -36,12 +41,22 @@ def save_model(model: Model, folder: Path) -> None:
     write_json(folder / "example/answer.json", _example_answer(model, example))
 
 
-def load_model(folder: Path, device: torch.device) -> Model:
+def read_description(folder: Path) -> dict[str, Any]:
     try:
         content = json.loads((folder / "model.json").read_bytes())
-        if content.get("format_version") != FORMAT_VERSION:
-            raise HistoflowError(f"{folder}: model format {content.get('format_version')} needs a newer histoflow")
-        config = validated(ModelConfig, content, folder / "model.json")
+    except (OSError, ValueError) as error:
+        raise HistoflowError(f"{folder}: the model's files are missing or damaged: {one_line(error)}") from error
+    if content.get("format_version") != FORMAT_VERSION:
+        raise HistoflowError(f"{folder}: model format {content.get('format_version')} needs a newer histoflow")
+    return content
+
+
+def load_model(folder: Path, device: torch.device) -> Model:
+    content = read_description(folder)
+    if content.get("kind") in _OTHER_KINDS:
+        raise HistoflowError(_OTHER_KINDS[content["kind"]])
+    config = validated(ModelConfig, content, folder / "model.json")
+    try:
         fitted = [
             _load_member(config, member, folder / f"member-{number}.safetensors", device)
             for number, member in enumerate(config.members)
@@ -57,8 +72,12 @@ def check_model(folder: Path, tolerance: float) -> None:
     if model.recipe_files:
         model.sources()
     bags = {each.name: read_bag(folder / f"example/{each.name}.h5") for each in model.config.inputs}
+    check_answer(folder, _example_answer(model, bags), tolerance)
+
+
+def check_answer(folder: Path, found: list[float], tolerance: float) -> None:
     stored = np.array(json.loads((folder / "example/answer.json").read_bytes()))
-    difference = (np.abs(_example_answer(model, bags) - stored) / np.maximum(np.abs(stored), 1)).max()
+    difference = (np.abs(found - stored) / np.maximum(np.abs(stored), 1)).max()
     if difference > tolerance:
         raise HistoflowError(f"{folder}: the answer for its stored example is off by {difference:.2g}")
 

@@ -24,6 +24,10 @@ def classify_tiles(model: Model, tiles: Sequence[Tile]) -> Answers:
 
     recipe, extractor = tile_recipe(model), model.extractor()
     features = LooseTiles(tiles, recipe, extractor.encoder(recipe).crop).features(extractor)
+    return classify_features(model, features)
+
+
+def classify_features(model: Model, features: np.ndarray) -> Answers:
     return model.tile_answers(Case({model.config.inputs[0].name: [Bag(features)]}))
 
 

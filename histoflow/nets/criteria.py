@@ -20,7 +20,7 @@ class Criterion:
     class_weights: Sequence[float]
     batch_size: float
     offsets: Tensor | None = None
-    """(bags, outputs): what the covariates add."""
+    """Added to the outputs, such as the covariates' part (bags, outputs)."""
 
     @property
     def width(self) -> int:
@@ -32,7 +32,7 @@ class Criterion:
     def inherited(self, outputs: Tensor, lengths: list[int]) -> Tensor:
         """For an output per tile, each with its bag's label. Bags count equally, whatever their size."""
         sizes = torch.tensor(lengths, device=outputs.device)
-        losses = self._losses(outputs, sizes)
+        losses = self._losses(outputs if self.offsets is None else outputs + self.offsets, sizes)
         return (losses / sizes.repeat_interleave(sizes, output_size=len(outputs))).sum() / self.batch_size
 
     def _losses(self, outputs: Tensor, repeats: Tensor | None = None) -> Tensor:

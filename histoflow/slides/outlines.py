@@ -1,4 +1,4 @@
-"""Outlines drawn in QuPath (GeoJSON), ASAP or ImageScope (XML), in level-0 pixels."""
+"""Outlines drawn in QuPath (GeoJSON), or in ASAP, ImageScope or HALO (XML), in level-0 pixels."""
 
 import json
 from collections import defaultdict
@@ -17,11 +17,12 @@ from shapely.geometry.base import BaseGeometry
 from histoflow.errors import HistoflowError, listed, one_line
 from histoflow.slides.finding import find_files
 
-OUTLINE_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
+_XML_SUFFIXES = frozenset({".xml", ".annotations"})
+OUTLINE_SUFFIXES = _XML_SUFFIXES | {".geojson", ".json"}
 UNNAMED = "outlined"
 MOST_BYTES = 200 * 2**20
-_IMAGESCOPE_ELLIPSE = "2"
-_IMAGESCOPE_AREAS = ("0", "1", _IMAGESCOPE_ELLIPSE)
+# HALO's layout is ImageScope's, with names in place of these numbers.
+_REGION_TYPES = {"0": "Polygon", "1": "Rectangle", "2": "Ellipse"}
 
 
 class _Shape(NamedTuple):
@@ -35,13 +36,13 @@ def read_outlines(path: Path) -> dict[str, BaseGeometry]:
         raise HistoflowError(f"{path}: larger than the limit of {MOST_BYTES // 2**20} MB for outlines")
     areas: dict[str, list[BaseGeometry]] = defaultdict(list)
     try:
-        is_xml = path.suffix.lower() == ".xml"
+        is_xml = path.suffix.lower() in _XML_SUFFIXES
         for label, area in (
             _xml(ElementTree.parse(path).getroot()) if is_xml else _geojson(json.loads(path.read_bytes()))
         ):
             areas[label.strip() or UNNAMED] += _polygons(area)
     except (SyntaxError, ValueError, KeyError, TypeError, AttributeError, RecursionError, ShapelyError) as error:
-        raise HistoflowError(f"{path}: not QuPath, ASAP or ImageScope outlines: {one_line(error)}") from error
+        raise HistoflowError(f"{path}: not QuPath, ASAP, ImageScope or HALO outlines: {one_line(error)}") from error
     return {label: shapely.union_all(parts) for label, parts in areas.items() if parts}
 
 
@@ -64,7 +65,7 @@ def read_slide_outlines(files: Iterable[Path], scanned_corner: tuple[int, ...]) 
     """One slide's files together. QuPath counts from the corner of the scanned area, and the XML formats do not."""
     areas: dict[str, BaseGeometry] = {}
     for file in files:
-        shift = (0, 0) if file.suffix.lower() == ".xml" else scanned_corner
+        shift = (0, 0) if file.suffix.lower() in _XML_SUFFIXES else scanned_corner
         for label, area in read_outlines(file).items():
             areas[label] = shapely.union_all([areas.get(label), affinity.translate(area, *shift)])
     return areas
@@ -131,18 +132,19 @@ def _imagescope(root: Element) -> Iterator[_Shape]:
 
 
 def _imagescope_area(region: Element) -> BaseGeometry | None:
-    kind, points = region.get("Type", "0"), _points(list(region.iter("Vertex")))
-    if not kind.isdigit():
-        raise ValueError(f"region type '{kind}' is not ImageScope's")
-    if kind not in _IMAGESCOPE_AREAS or len(points) < 2:
+    kind, points = region.get("Type", "0"), _points([each for each in region.iter() if each.tag in ("Vertex", "V")])
+    kind = _REGION_TYPES.get(kind, kind)
+    if not kind.isdigit() and kind not in (*_REGION_TYPES.values(), "Ruler", "Pin"):
+        raise ValueError(f"region type '{kind}' is not known")
+    if kind not in _REGION_TYPES.values() or len(points) < 2 or region.get("HasEndcaps") == "1":  # an open line
         return None
     (left, top), (right, bottom) = np.min(points, axis=0), np.max(points, axis=0)
-    if kind == _IMAGESCOPE_ELLIPSE:
+    if kind == "Ellipse":
         circle = shapely.Point((left + right) / 2, (top + bottom) / 2).buffer(0.5)
         return affinity.scale(circle, right - left, bottom - top)
-    return (
-        shapely.Polygon(points) if len(points) > 2 else shapely.box(left, top, right, bottom) if kind == "1" else None
-    )
+    if len(points) > 2:
+        return shapely.Polygon(points)
+    return shapely.box(left, top, right, bottom) if kind == "Rectangle" else None
 
 
 def _points(elements: list[Element]) -> list[list[float]]:

@@ -95,6 +95,6 @@ def estimate_stains(pixels: np.ndarray) -> Stains | None:
     return Stains(tuple(vectors[:, 0].tolist()), tuple(vectors[:, 1].tolist()), tuple(strengths.tolist()))
 
 
-def sampled_places(count: int) -> np.ndarray:
+def sampled_places(count: int, most: int = SAMPLED_TILES) -> np.ndarray:
     """Which of a slide's tiles its stains are estimated from: the same ones every time."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:SAMPLED_TILES])
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])

@@ -64,6 +64,11 @@ def _is_blank(tile: np.ndarray) -> bool:
     return bool(tile.mean() > 230 and tile.std() < 15)
 
 
+def is_background(tile: np.ndarray) -> bool:
+    """The G-AI-TIL paper's rule: over half of the pixels are lighter than grey 220."""
+    return sum(Image.fromarray(tile).convert("L").histogram()[221:]) > tile.shape[0] * tile.shape[1] / 2
+
+
 def tiles_on_mask(mask: np.ndarray, downsample: float, size: tuple[int, int], side: int) -> np.ndarray:
     columns, rows = size[0] // side, size[1] // side
     covered = 0, 0, min(columns * side / downsample, mask.shape[1]), min(rows * side / downsample, mask.shape[0])

@@ -34,8 +34,11 @@ def classification_metrics(
     by_size = {
         name: ratio(np.where(sizes > 0, sizes * own, 0).sum(axis=0), sizes.sum(axis=0)) for name, own in present.items()
     }
+    accuracy, cases = weighted_mean(truth == predicted, weights), weights.sum(axis=1)
+    by_chance = sum(size * (weights @ (predicted == k)) for k, size in enumerate(sizes)) / cases**2
     overall = {
-        "accuracy": weighted_mean(truth == predicted, weights),
+        "accuracy": accuracy,
+        "kappa": ratio(accuracy - by_chance, np.round(1 - by_chance, 12)),
         "balanced_accuracy": np.where((sizes > 0).sum(axis=0) > 1, defined_mean(recalls), np.nan),
         "f1_weighted": by_size["f1"],
     }

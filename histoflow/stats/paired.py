@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm, rankdata, wilcoxon
+from scipy.stats import binomtest, norm, rankdata, wilcoxon
 
 from histoflow.stats.bootstrap import Estimate, estimate
 
@@ -55,6 +55,12 @@ def paired_bootstrap(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, f
 def signed_rank_p(differences: np.ndarray) -> float:
     """Wilcoxon's test on a difference for each patient. On bootstrap draws it would call nearly any pair different."""
     return float(wilcoxon(differences).pvalue) if differences.any() else 1.0
+
+
+def mcnemar_p(first_right: np.ndarray, second_right: np.ndarray) -> float:
+    """The exact test on the cases that only one of the two calls rightly. It takes cases for independent."""
+    differing = first_right != second_right
+    return float(binomtest(int(first_right[differing].sum()), int(differing.sum())).pvalue) if differing.any() else 1.0
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

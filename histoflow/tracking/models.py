@@ -13,12 +13,12 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
 
 from histoflow.errors import HistoflowError
-from histoflow.inference.model import Model
-from histoflow.inference.storage import save_model
+from histoflow.inference.kinds import AnyModel, save_any
 from histoflow.tracking.packaging import build_wheel, pinned_requirements
-from histoflow.tracking.pyfunc import ARTIFACT_NAME, LOADER_SCRIPT, input_example, signature_of
+from histoflow.tracking.pyfunc import ARTIFACT_NAME, LOADER_SCRIPT
 from histoflow.tracking.registry import find_version
 from histoflow.tracking.runs import Run
+from histoflow.tracking.signatures import input_example, signature_of
 from histoflow.tracking.store import Store, local_path, open_store
 
 _REGISTERED = re.compile(r"models:/(?P<name>[^/@]+)[/@](?P<which>[^/@]+)/?")
@@ -33,8 +33,13 @@ class Located:
     pinned_uri: str
     """Names the same model after an alias has moved."""
 
+    @property
+    def portable_uri(self) -> str:
+        """For storing: a folder's path may name a person or a project."""
+        return self.pinned_uri if self.pinned_uri.startswith("models:") else f"models:/{self.model_id}"
 
-def log_model(run: Run, model: Model) -> str:
+
+def log_model(run: Run, model: AnyModel) -> str:
     """Store the model with its code, signature and example, and return its ID."""
     client = run.store.client
     logged = client.create_logged_model(run.experiment_id, "model", run.id, params=client.get_run(run.id).data.params)
@@ -93,9 +98,9 @@ def _resolve(store: Store, uri: str) -> tuple[str, str]:
     return source, pinned
 
 
-def _write_mlflow_model(model: Model, header: mlflow.models.Model, folder: Path) -> Path:
+def _write_mlflow_model(model: AnyModel, header: mlflow.models.Model, folder: Path) -> Path:
     os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")  # a uv.lock in the current folder would replace the pins
-    save_model(model, folder / ARTIFACT_NAME)
+    save_any(model, folder / ARTIFACT_NAME)
     (folder / "loader.py").write_text(LOADER_SCRIPT)
     wheel = build_wheel(folder)
     mlflow.pyfunc.save_model(

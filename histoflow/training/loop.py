@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau, StepLR
 
 from histoflow.errors import HistoflowError
 from histoflow.files import atomic_write
@@ -83,13 +83,7 @@ class _Trainer:
         self.task, self.variant, self.device, self.settings = task, variant, device, variant.training
         self.model = task.build(variant).to(device)
         self.optimiser = _optimiser(self.model, self.settings)
-        self.schedule: Any = (
-            OneCycleLR(
-                self.optimiser, self.settings.learning_rate, task.batches(variant) * self.settings.max_epochs + 1
-            )
-            if self.settings.schedule == "one_cycle"
-            else ReduceLROnPlateau(self.optimiser, factor=0.5, patience=2)
-        )
+        self.schedule = _schedule(self.optimiser, self.settings, task.batches(variant))
         self.curve: list[Scores] = []
         self.best_weights: dict[str, torch.Tensor] = {}
 
@@ -111,6 +105,8 @@ class _Trainer:
             raise DivergedError(f"training diverged in epoch {len(self.curve)}; try a lower learning_rate")
         if self.settings.schedule == "plateau":
             self.schedule.step(scores["val_loss"])
+        elif self.settings.schedule == "step":
+            self.schedule.step()
         self.curve.append(scores)
         if best_epoch(self.curve, self.settings.stop_on) == len(self.curve) - 1:
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in self.model.state_dict().items()}
@@ -149,6 +145,14 @@ class _Trainer:
     @property
     def _stateful(self) -> tuple[Any, ...]:
         return self.model, self.optimiser, self.schedule
+
+
+def _schedule(optimiser: torch.optim.Optimizer, settings: Training, batches: int) -> Any:
+    if settings.schedule == "one_cycle":
+        return OneCycleLR(optimiser, settings.learning_rate, batches * settings.max_epochs + 1)
+    if settings.schedule == "step":
+        return StepLR(optimiser, 5, 0.9)
+    return ReduceLROnPlateau(optimiser, factor=0.5, patience=2)
 
 
 def _optimiser(model: nn.Module, settings: Training) -> torch.optim.Optimizer:

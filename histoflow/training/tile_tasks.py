@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import cast
 
@@ -18,7 +19,7 @@ from histoflow.files import atomic_write
 from histoflow.nets.base import Packed
 from histoflow.nets.criteria import Criteria, Criterion
 from histoflow.nets.predictor import Predictor
-from histoflow.training.augment import augmented
+from histoflow.training.augment import augmented, warped
 from histoflow.training.bag_task import safe_scale
 from histoflow.training.task import batch_count, class_weights, validation_scores
 from histoflow.training.variants import Variant
@@ -41,11 +42,17 @@ class TileData:
         return Predictor(HEAD[0], width, [self.classes], HEAD[1])
 
     def loss(self, head: Predictor, features: Tensor, batch: np.ndarray, weights: list[float]) -> Tensor:
-        criterion = Criterion(self.train_labels[batch].tolist(), weights, len(batch))
+        # Whatever the weights, the head itself learns the logit of balanced classes, which calibration expects.
+        shift = np.log(weights[1] / weights[0] * self._odds) if self.classes == 2 else 0
+        criterion = Criterion(self.train_labels[batch].tolist(), weights, len(batch), features.new_tensor(shift))
         return head.loss(_singly(features), Criteria([criterion]))
 
-    def weights(self) -> list[float]:
-        return class_weights(self.train_labels, self.classes).tolist()
+    def weights(self, positive_weight: float | None = None) -> list[float]:
+        return [1, positive_weight] if positive_weight else class_weights(self.train_labels, self.classes).tolist()
+
+    @cached_property
+    def _odds(self) -> float:
+        return float(self.train_labels.mean() / (1 - self.train_labels.mean()))
 
     def scores(self, head: Predictor, features: Tensor) -> dict[str, float]:
         return validation_scores(self.val_labels, head.tile_outputs(_singly(features))[0].exp().numpy())
@@ -142,18 +149,28 @@ class FinetunedTask:
         return self.data.digest
 
     def build(self, variant: Variant) -> nn.Module:
-        return _TileNet(self.backbone, self.data)
+        net = _TileNet(self.backbone, self.data)
+        convolutions = 0
+        for layer in net.network.modules():
+            convolutions += isinstance(layer, nn.Conv2d)
+            if isinstance(layer, nn.Conv2d | nn.BatchNorm2d) and convolutions <= variant.network.get(
+                "frozen_layers", -1
+            ):
+                layer.requires_grad_(False)
+        return net
 
     def batches(self, variant: Variant) -> int:
         # Batch norm needs several tiles a step, however few there are.
         return min(batch_count(len(self.data.train), variant.training.batch_size), max(1, len(self.data.train) // 8))
 
     def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
-        seeds, weights = rng.integers(2**62, size=len(self.data.train)), self.data.weights()
+        seeds = rng.integers(2**62, size=len(self.data.train))
+        weights = self.data.weights(variant.network.get("positive_weight"))
+        change = augmented if variant.architecture == "finetuned" else warped
         batches = np.array_split(rng.permutation(len(seeds)), self.batches(variant))
 
         def load(place: int) -> Tensor:
-            return augmented(self.data.train.pixels(place), np.random.default_rng(seeds[place]))
+            return change(self.data.train.pixels(place), np.random.default_rng(seeds[place]))
 
         def losses(batch: np.ndarray, pixels: Tensor) -> Iterator[Tensor]:
             yield self.data.loss(cast(_TileNet, model).head, model(pixels), batch, weights)

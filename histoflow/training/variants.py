@@ -21,7 +21,7 @@ class Training(Record):
     max_tiles: int | None = Field(None, ge=1)
     """A larger bag is sampled afresh for each training step. Validation and prediction use every tile."""
     optimiser: Literal["adam", "lookahead_radam"] = "adam"
-    schedule: Literal["plateau", "one_cycle"] = "plateau"
+    schedule: Literal["plateau", "one_cycle", "step"] = "plateau"
     stop_on: Literal["auroc", "loss"] = "auroc"
     standardise: bool = True
     mixed_precision: bool = False

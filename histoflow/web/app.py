@@ -11,6 +11,7 @@ from PIL import Image
 from starlette.requests import ClientDisconnect
 
 from histoflow.errors import HistoflowError, one_line
+from histoflow.inference.kinds import predicts
 from histoflow.web.case_pages import GRADIENT, panel, report
 from histoflow.web.desk import Desk
 from histoflow.web.guard import COOKIE, Guard, cookie_for
@@ -60,8 +61,8 @@ def _add_choices(app: FastAPI, desk: Desk) -> None:
     @app.get("/api/model")
     def model(uri: str) -> Json:
         loaded = desk.shelf.get(uri)
-        covariates = [each.model_dump(include={"name", "levels"}) for each in loaded.model.config.covariates]
-        return {"predicts": [str(each) for each in loaded.model.config.targets], "covariates": covariates}
+        covariates = [each.model_dump(include={"name", "levels"}) for each in loaded.covariates]
+        return {"predicts": predicts(loaded.model), "covariates": covariates}
 
     @app.put("/api/uploads")
     async def upload(request: Request, name: str) -> Json:
@@ -73,7 +74,7 @@ def _add_cases(app: FastAPI, desk: Desk) -> None:
     def row(entry: Entry) -> Json:
         headline = ", ".join(section.headline for section in entry.findings.sections) if entry.findings else None
         known = entry.model_dump(include={"id", "created", "order", "status", "error"})
-        doubtful = bool(entry.findings and entry.findings.prediction.get("ood"))
+        doubtful = bool(entry.findings and entry.findings.doubtful)
         return known | {"headline": headline, "doubtful": doubtful, "progress": desk.progress.get(entry.id)}
 
     @app.get("/api/cases")

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from histoflow.errors import HistoflowError, one_line
 from histoflow.features.bags import Bag
+from histoflow.inference.model import Model
+from histoflow.inference.til_model import TilModel
 from histoflow.slides.identity import file_stamp
 from histoflow.slides.slide import NeedsMppError, Slide
 from histoflow.web.bag_cache import BagCache
@@ -16,6 +18,7 @@ from histoflow.web.findings import Analysis
 from histoflow.web.library import Library, in_users_words
 from histoflow.web.mil_findings import analyse_bags
 from histoflow.web.shelf import Loaded, Shelf
+from histoflow.web.til_findings import analyse_scan
 from histoflow.web.worklist import Entry, NoSuchCaseError, Order, Worklist
 
 
@@ -39,10 +42,10 @@ class Desk:
     def accept(self, order: Order) -> Entry:
         """All that can be checked without reading the tiles is checked first."""
         loaded, path = self.shelf.get(order.model), self.library.path(order.slide)
-        known = {each.name for each in loaded.model.config.covariates}
-        if unknown := sorted(order.covariates.keys() - known):
+        if unknown := sorted(order.covariates.keys() - {each.name for each in loaded.covariates}):
             raise HistoflowError(f"the model has no covariate '{unknown[0][:50]}'")
-        loaded.model.imputed(order.covariates)
+        for each in loaded.covariates:
+            each.parsed(order.covariates.get(each.name))
         if not self.library.is_upload(order.slide):
             order = order.model_copy(update={"name": order.slide.partition(":")[2]})
         try:
@@ -96,17 +99,19 @@ class Desk:
             self._slow.submit(self._work, entry, self._from_slide)
 
     def _from_cache(self, entry: Entry, loaded: Loaded, path: Path) -> Analysis | None:
+        if isinstance(loaded.model, TilModel):
+            return None
         bags = self._bags.found(loaded.model, entry.order, path, uploaded=self.library.is_upload(entry.order.slide))
-        return _analysed(loaded, bags, entry.order, path) if bags else None
+        return _analysed(loaded.model, bags, entry.order, path) if bags else None
 
     def _from_slide(self, entry: Entry, loaded: Loaded, path: Path) -> Analysis:
+        model, order, report = loaded.model, entry.order, partial(self._report, entry)
+        if isinstance(model, TilModel):
+            with Slide(path, order.mpp) as slide:
+                return analyse_scan(model, model.scan(path, order.mpp, report), slide)
         # An earlier case in the queue may have had the same slide.
-        return self._from_cache(entry, loaded, path) or _analysed(
-            loaded,
-            self._bags.extracted(loaded.model, entry.order, path, partial(self._report, entry)),
-            entry.order,
-            path,
-        )
+        cached = self._from_cache(entry, loaded, path)
+        return cached or _analysed(model, self._bags.extracted(model, order, path, report), order, path)
 
     def _report(self, entry: Entry, done: int, total: int) -> None:
         """Also ends the work, if the case was deleted or the server is closing."""
@@ -116,12 +121,12 @@ class Desk:
         self.progress[entry.id] = done, total
 
 
-def _analysed(loaded: Loaded, bags: dict[str, Bag], order: Order, path: Path) -> Analysis:
+def _analysed(model: Model, bags: dict[str, Bag], order: Order, path: Path) -> Analysis:
     with Slide(path, 1.0) as slide:
         size = slide.width, slide.height
     if any(bag.coords is not None and (bag.coords >= size).any() for bag in bags.values()):
         raise HistoflowError(f"{path}: the bag of this name was made from another slide")
-    return analyse_bags(loaded.model, bags, order.covariates, size)
+    return analyse_bags(model, bags, order.covariates, size)
 
 
 def _cause(error: Exception, path: Path | None, order: Order) -> str:

@@ -38,6 +38,7 @@ class Findings(Record):
     """The row that the command line and the served model give."""
     sections: list[Section]
     warnings: list[str]
+    doubtful: bool
     overlays: list[Overlay]
     width: int
     height: int

@@ -49,6 +49,7 @@ def analyse_bags(
         prediction={key: value for key, value in row.items() if key != "patient_id"},
         sections=[_section(model, place, answer) for place, answer in enumerate(answers.targets)],
         warnings=warnings,
+        doubtful=row["ood"],
         overlays=overlays,
         width=size[0],
         height=size[1],

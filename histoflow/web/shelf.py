@@ -7,9 +7,12 @@ from functools import lru_cache
 
 import torch
 
+from histoflow.cohorts.covariates import Covariate
 from histoflow.errors import HistoflowError
+from histoflow.inference.cox_model import CoxModel
+from histoflow.inference.kinds import load_any, takes
 from histoflow.inference.model import Model
-from histoflow.inference.storage import load_model
+from histoflow.inference.til_model import TilModel
 from histoflow.tracking.models import Located, locate_model
 from histoflow.tracking.registry import Listed, versions_taking
 from histoflow.tracking.store import open_store
@@ -19,10 +22,14 @@ _MOST_LOADED = 3
 
 @dataclass(frozen=True)
 class Loaded:
-    model: Model
+    model: Model | TilModel
     uri: str
     """Pinned to a version."""
     model_id: str
+
+    @property
+    def covariates(self) -> list[Covariate]:
+        return self.model.config.covariates if isinstance(self.model, Model) else []
 
 
 class Shelf:
@@ -63,6 +70,7 @@ class Shelf:
 
     def _loaded(self, uri: str) -> Loaded:
         located = self._locate(uri)
-        model = load_model(located.folder, self._device)
-        model.require_patient_model(uri)
+        model = load_any(located.folder, self._device)
+        if isinstance(model, CoxModel) or takes(model) == "tiles":
+            raise HistoflowError(f"{uri}: this model takes {takes(model)}, not slides")
         return Loaded(model, located.pinned_uri, located.model_id)

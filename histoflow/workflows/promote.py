@@ -24,7 +24,7 @@ def promote(
     if alias not in policies:
         raise HistoflowError(f"--to '{to}': choose {listed(policies)}")
 
-    from histoflow.inference.storage import check_model
+    from histoflow.inference.kinds import check_any
     from histoflow.tracking.models import locate_model
     from histoflow.tracking.registry import find_version, move_alias
     from histoflow.tracking.store import open_store
@@ -32,7 +32,7 @@ def promote(
     with open_store(create=False) as store:
         number = int(find_version(store, name, str(version)).version)
         with locate_model(f"models:/{name}/{number}") as located:
-            check_model(located.folder, policies[alias]["example_tolerance"])
+            check_any(located.folder, policies[alias]["example_tolerance"])
         before = move_alias(store, name, alias, number)
     return {
         "model_uri": f"models:/{name}@{alias}",

@@ -14,7 +14,7 @@ from histoflow.features.sources import Source, look_of
 from histoflow.progress import say
 from histoflow.workflows.options import PathLike
 
-_SPAN_TOLERANCE = 0.1
+SPAN_TOLERANCE = 0.1
 
 
 def make_sources(
@@ -59,12 +59,11 @@ def _detector(uri: str, microns: float) -> tuple[Detector, dict[str, Backbone | 
 
     with locate_model(uri) as located:
         model = load_model(located.folder, torch.device("cpu"))
-        # A folder's path may name a person or a project, and the recipe travels with every bag.
-        found = as_detector(model, located.pinned_uri if uri.startswith("models:") else f"models:/{located.model_id}")
+        found = as_detector(model, located.portable_uri)
     own = tile_recipe(model)
     if own.mpp is None:
         say(f"{uri} was trained on tiles of unstated scale; they should span {microns:g} microns, as these do")
-    elif abs(own.tile_px * own.mpp / microns - 1) > _SPAN_TOLERANCE:
+    elif abs(own.tile_px * own.mpp / microns - 1) > SPAN_TOLERANCE:
         raise HistoflowError(
             f"{uri} was trained on tiles that span {own.tile_px * own.mpp:g} microns, but these span {microns:g}; "
             f"use --tile-px {own.tile_px} --mpp {own.mpp:g}"

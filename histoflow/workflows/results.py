@@ -10,10 +10,9 @@ from typing import Any
 
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
-from histoflow.errors import listed
 from histoflow.files import write_json
 from histoflow.inference.config import ModelConfig
-from histoflow.inference.model import Model
+from histoflow.inference.kinds import AnyModel, predicts, takes
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.reports.files import flat_metrics, write_csv
@@ -41,17 +40,14 @@ class Findings:
     """The column that the split kept whole."""
 
 
-def publish_model(run: Run, model: Model, name: str | None, findings: Findings, dataset: Dataset | None) -> Result:
+def publish_model(run: Run, model: AnyModel, name: str | None, findings: Findings, dataset: Dataset | None) -> Result:
     model_id = log_model(run, model)
     metrics = flat_metrics(findings.scores)
     run.log_metrics(metrics, model_id=model_id, dataset=dataset)
-    result = {"model_uri": f"models:/{model_id}", "model_id": model_id, "takes_slides": model.takes_slides}
+    result = {"model_uri": f"models:/{model_id}", "model_id": model_id, "takes_slides": takes(model) == "slides"}
     if name is None:
         return result
-    config = model.config
-    members = ", ".join(dict.fromkeys(f"{member.architecture} on {member.input}" for member in config.members))
-    takes = "tiles" if config.unit == "tile" else "slides" if model.takes_slides else "bags"
-    version = register(run, name, model_id, metrics, f"Predicts {listed(config.targets)}: {members}"[:4000], takes)
+    version = register(run, name, model_id, metrics, f"Predicts {predicts(model)}"[:4000], takes(model))
     return result | {"model_uri": f"models:/{name}/{version}", "name": name, "version": version}
 
 
@@ -112,7 +108,7 @@ def describe_calibration(config: ModelConfig) -> Result:
 def _replace_results(out: Path, folder: Path) -> None:
     """An earlier job's results must not pass for this one's. Only files of the names that jobs write are removed."""
     out.mkdir(parents=True, exist_ok=True)
-    earlier = [*SCORE_TABLES, "metrics.json", *(f"{name}.png" for name in PLOTS)]
+    earlier = [*SCORE_TABLES, "metrics.json", "reader.csv", *(f"{name}.png" for name in PLOTS)]
     if (out / _WRITTEN).is_file():
         earlier += {file.name for file in out.glob("*.png")} & set(json.loads((out / _WRITTEN).read_bytes()))
     for name in earlier:

@@ -1,10 +1,11 @@
 """`train-tiles`: a tile classifier, such as a tumour detector."""
 
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from annotated_types import Interval
+from annotated_types import Ge, Interval
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options
@@ -15,17 +16,30 @@ from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths
 def train_tiles(
     folder: Annotated[Paths, "FOLDER/<class>/<image> or, with --outlines, slides and folders of them"],
     *,
-    model: Annotated[Words, "a backbone, frozen; NAME-finetuned trains all of it. Repeat it to compare"] = "resnet50",
+    model: Annotated[
+        Words, "a backbone, frozen; NAME-finetuned; gastric-cnn; or g-til-cnn. Repeat it to compare"
+    ] = "resnet50",
     name: options.Name = None,
     out: options.OutFolder = None,
     positive: Annotated[Words, "the class to detect, against all the others; repeatable"] = (),
+    non_lesion: Annotated[Words, "a lesion model's class that is no lesion; repeatable"] = (),
+    lesion_model: Annotated[PathLike | None, "join the result to this lesion model, as a model for `til`"] = None,
     outlines: Annotated[
-        PathLike | None, "folder of QuPath, ASAP or ImageScope outlines, named after the slides"
+        PathLike | None, "folder of QuPath, ASAP, ImageScope or HALO outlines, named after the slides"
     ] = None,
     outside: Annotated[str | None, "the class of tissue outside every outline"] = None,
+    ignore: Annotated[Words, "a class of outline to pass over; repeatable"] = (),
     table: Annotated[PathLike | None, "tiles' path and group; with --outlines, slide_id and patient_id"] = None,
-    tile_px: Annotated[int, Interval(ge=16, le=8192), "with --outlines, a tile's side in pixels"] = 512,
-    mpp: Annotated[float | None, Interval(ge=0.05, le=20), "the tiles' microns per pixel (0.5 with --outlines)"] = None,
+    by: Annotated[str | None, "also score each value of this column of the table; with --outlines, 'within'"] = None,
+    reader: Annotated[str | None, "a column of a pathologist's calls, to test the model against"] = None,
+    test_share: Annotated[float, Interval(ge=0.1, le=0.5), "the share of groups to test, in tenths"] = 0.1,
+    folds: Annotated[int | None, Ge(2), "cross-validate in this many folds, and keep no model"] = None,
+    tile_px: Annotated[
+        int | None, Interval(ge=16, le=8192), "with --outlines, a tile's side (default: 512; for lesions and TILs, 299)"
+    ] = None,
+    mpp: Annotated[
+        float | None, Interval(ge=0.05, le=20), "the tiles' microns per pixel (with --outlines: 0.5, or 0.24)"
+    ] = None,
     stain: options.Stain = "none",
     weights: options.Weights = (),
     input_px: Annotated[
@@ -36,7 +50,7 @@ def train_tiles(
     seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> Result:
-    """Train a tile classifier, such as a tumour detector.
+    """Train a tile classifier, such as a tumour detector or a stage of the lymphocyte index.
 
     Tiles are split 8:1:1 with each slide whole. Of several models, the best on the validation tiles is kept.
     """
@@ -47,19 +61,40 @@ def train_tiles(
     paths = as_paths(folder)
     if len(paths) > 1 and not outlines:
         raise HistoflowError("name one folder, with a subfolder of tiles for each class")
-    if outside and not outlines:
-        raise HistoflowError("--outside needs --outlines")
+    if (outside or ignore) and not outlines:
+        raise HistoflowError("--outside and --ignore need --outlines")
+    if folds and (name or lesion_model):
+        raise HistoflowError("--folds keeps no model, so it takes neither --name nor --lesion-model")
     table_path, out_folder = Path(table) if table else None, Path(out) if out else None
     check_out_folder(out_folder, table_path or paths[0])
     found = None if outlines else read_tile_folder(paths[0], table_path)
 
     from histoflow.cohorts.outlined import Cutting, cut_outlined
+    from histoflow.features.backbones import OWN_BODIES
     from histoflow.hardware import pick_device
-    from histoflow.workflows.tile_jobs import TileJob, read_candidates, run_tile_training
+    from histoflow.inference.storage import load_model
+    from histoflow.tracking.models import locate_model
+    from histoflow.workflows.til_pairing import LesionStage
+    from histoflow.workflows.tile_candidates import GASTRIC_MPP, GASTRIC_TILE_PX, read_candidates
+    from histoflow.workflows.tile_fitting import TileJob
+    from histoflow.workflows.tile_jobs import Design, run_tile_training
 
-    candidates = read_candidates(as_words(model), as_words(weights), as_words(set))
-    job = TileJob(candidates, mpp or (0.5 if outlines else None), stain, input_px, trials, seed, pick_device(device))
-    with tempfile.TemporaryDirectory(prefix=".histoflow-tiles-", dir=".") as scratch:
-        cutting = Cutting(tile_px, mpp or 0.5, outside)
-        found = found or cut_outlined(paths, Path(outlines or ""), table_path, cutting, Path(scratch))
-        return run_tile_training(job, found, as_words(positive), name=name, out=out_folder)
+    candidates = read_candidates(as_words(model), as_words(weights), as_words(set), seed)
+    gastric = bool(non_lesion or lesion_model) or any(each.variant.architecture in OWN_BODIES for each in candidates)
+    usual_px, usual_mpp = (GASTRIC_TILE_PX, GASTRIC_MPP) if gastric else (512, 0.5)
+    job = TileJob(
+        candidates, mpp or (usual_mpp if outlines else None), stain, input_px, trials, seed, pick_device(device)
+    )
+    design = Design(as_words(positive), [] if lesion_model else as_words(non_lesion), folds, test_share, by, reader)
+    with ExitStack() as stack:
+        lesion = None
+        if lesion_model:
+            located = stack.enter_context(locate_model(str(lesion_model)))
+            lesion = LesionStage.checked(
+                load_model(located.folder, job.device), located.portable_uri, as_words(non_lesion)
+            )
+        if found is None:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".histoflow-tiles-", dir=".")))
+            cutting = Cutting(tile_px or usual_px, mpp or usual_mpp, outside, as_words(ignore), gastric)
+            found = cut_outlined(paths, Path(outlines or ""), table_path, cutting, scratch)
+        return run_tile_training(job, found, design, name=name, out=out_folder, lesion=lesion)

@@ -57,7 +57,7 @@ async function showModel(values) {
   const uri = byId("model").value;
   const model = await ask(`model?uri=${encodeURIComponent(uri)}`);
   if (uri !== byId("model").value) return;
-  byId("predicts").textContent = `Predicts ${model.predicts.join("; ")}`;
+  byId("predicts").textContent = `Predicts ${model.predicts}`;
   const fields = model.covariates.map(({ name, levels }) => {
     const options = ["", ...levels].map((value) => element("option", { value }, value || "unknown"));
     const field = levels.length

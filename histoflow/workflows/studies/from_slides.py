@@ -27,7 +27,9 @@ from histoflow.workflows.recipes import weight_files
 from histoflow.workflows.studies.cases import DEVELOPMENT, StudyCases, check_before_extraction, cohort_members
 from histoflow.workflows.studies.plan import FINETUNED, Plan, assignments
 from histoflow.workflows.studies.steps import Steps
-from histoflow.workflows.tile_jobs import TileJob, backbone_of, read_candidates, run_tile_training
+from histoflow.workflows.tile_candidates import backbone_of, read_candidates
+from histoflow.workflows.tile_fitting import TileJob
+from histoflow.workflows.tile_jobs import Design, run_tile_training
 from histoflow.workflows.train_tiles import train_tiles
 
 
@@ -128,7 +130,9 @@ class StudySlides:
             found = without_copies(TileSet(plan.table, tiles, "patient", {}))
             classes = cases.question.targets[0].classes
             positive = classes[1:] if len(classes) == 2 else []
-            return run_tile_training(job, found, positive, name=f"{plan.name}-{name}", out=steps.out / "models" / name)
+            return run_tile_training(
+                job, found, Design(positive), name=f"{plan.name}-{name}", out=steps.out / "models" / name
+            )
 
     def _outlined(self, steps: Steps) -> Path:
         """The detector learns from no external cohort, and from no patient whom the table marks for testing."""

@@ -1,0 +1,85 @@
+"""A fitted Cox model as plain numbers: S(t) = exp(-H(t) exp(risk)), where risk = sum of the terms' effects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from histoflow.catalog import Record
+from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.follow_up import time_label
+from histoflow.errors import HistoflowError
+from histoflow.inference.config import FORMAT_VERSION
+from histoflow.inference.requests import given_cells, patient_ids
+
+
+class Term(Covariate):
+    """Its first level is the reference. `centres` are the means of its columns."""
+
+    coefficients: list[float] = []
+    extremes: tuple[float, float] | None = None
+    """A number's least and greatest value among the patients."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.name}: {level} vs {self.levels[0]}" for level in self.levels[1:]] or [self.name]
+
+    def columns(self, given: object) -> np.ndarray:
+        if (value := self.parsed(given)) is None:
+            raise HistoflowError(f"{self.name} is missing")
+        return np.array([level == value for level in self.levels[1:]] if self.levels else [value], float)
+
+    def effect(self, given: object) -> float:
+        return float((self.columns(given) - self.centres) @ self.coefficients)
+
+
+class CoxModel(Record):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["cox"] = "cox"
+    time: str
+    event: str
+    terms: list[Term]
+    times: list[float]
+    hazards: list[float]
+    """H at each of the times, for a patient with the mean of every column."""
+    marker: str | None = None
+    cut: float | None = None
+    """From which the marker is high."""
+
+    @property
+    def survival_columns(self) -> list[str]:
+        return [f"survival_{time_label(time)}" for time in self.times]
+
+    def risk(self, values: Mapping[str, object]) -> float:
+        return sum(term.effect(values.get(term.name)) for term in self.terms)
+
+    def survival(self, risks: np.ndarray) -> np.ndarray:
+        """(patients, times)"""
+        return np.exp(-np.outer(np.exp(np.minimum(risks, 700)), self.hazards))
+
+    def answer(self, values: Mapping[str, object]) -> dict[str, Any]:
+        risk = self.risk(values)
+        row = {
+            "risk": risk,
+            **dict(zip(self.survival_columns, self.survival(np.array([risk]))[0].tolist(), strict=True)),
+        }
+        for term in (term for term in self.terms if term.name == self.marker and self.cut is not None):
+            row["marker_group"] = "high" if term.columns(values[term.name])[0] >= self.cut else "low"
+        return row | {"ood": any(term.is_unusual(values[term.name]) for term in self.terms)}
+
+    def answer_rows(self, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        given, found = given_cells(rows, ", ".join(term.name for term in self.terms)), []
+        for number, (patient, row) in enumerate(zip(patient_ids(given), given, strict=True), 1):
+            try:
+                found.append({"patient_id": patient} | self.answer(row))
+            except HistoflowError as error:
+                raise HistoflowError(f"row {number}: {error}") from None
+        return found
+
+    def example(self) -> dict[str, object]:
+        """No patient's values, and away from the means, where the coefficients would not show."""
+        return {t.name: round(sum(t.extremes) / 2, 6) if t.extremes else t.levels[-1] for t in self.terms}
+
+    def example_answer(self) -> list[float]:
+        answer = self.answer(self.example())
+        return [answer[name] for name in ("risk", *self.survival_columns)]

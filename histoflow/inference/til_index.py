@@ -1,0 +1,73 @@
+"""From the scans of a slide, or of a patient's slides, to the lymphocyte index."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histoflow.errors import HistoflowError
+from histoflow.inference.requests import given_cells, patient_ids, patient_rows, requested_slide
+from histoflow.inference.stain_quality import GOOD, stain_quality
+from histoflow.inference.til_model import Scan, TilModel
+from histoflow.stats.shares import clustered_share
+
+_BLOCK_TILES = 3
+_NEIGHBOURS = [complex(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
+
+
+def til_row(model: TilModel, scans: Sequence[Scan]) -> dict[str, Any]:
+    """Tiles are pooled over the slides. With no lesion tile, the index and the lesion's class are None."""
+    classes, lesion, til, unfamiliar = (
+        np.concatenate([getattr(scan, name) for scan in scans])
+        for name in ("classes", "is_lesion", "is_til", "unfamiliar")
+    )
+    counts = {name: int((classes == model.classes.index(name)).sum()) for name in model.lesion_classes}
+    blocks = np.concatenate([_blocks(scan) * len(scans) + place for place, scan in enumerate(scans)])
+    index, low, high = (None if share is None else 100 * share for share in clustered_share(til[lesion], blocks))
+    in_clusters = sum(int((scan.is_til & ~isolated(scan)).sum()) for scan in scans)
+    qualities = {stain_quality(_judged_strengths(scan), model.config.stain_limits) for scan in scans}
+    return {
+        "til_index": index,
+        "til_index_ci_low": low,
+        "til_index_ci_high": high,
+        "til_index_no_isolated": 100 * in_clusters / int(lesion.sum()) if lesion.any() else None,
+        "lesion_class": max(counts, key=counts.__getitem__) if lesion.any() else None,
+        "tissue_tiles": len(classes),
+        "lesion_tiles": int(lesion.sum()),
+        "til_tiles": int(til.sum()),
+        **{f"lesion_tiles_{name}": count for name, count in counts.items() if len(counts) > 1},
+        "stain_quality": "; ".join(sorted(qualities - {GOOD})) or GOOD,
+        "ood": bool(unfamiliar.mean() > 0.5),
+    }
+
+
+def isolated(scan: Scan) -> np.ndarray:
+    """TIL tiles with no other among their eight neighbours."""
+    places = (scan.coords // scan.side) @ [1, 1j]
+    return scan.is_til & ~np.isin(places[:, None] + _NEIGHBOURS, places[scan.is_til]).any(axis=1)
+
+
+def answer_slides(model: TilModel, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> list[dict[str, Any]]:
+    """Rows that share a `patient_id` are one patient's slides, and share an answer."""
+    given = given_cells(rows, "slide")
+    if lacking := [number for number, row in enumerate(given, 1) if "slide" not in row]:
+        raise HistoflowError(f"row {lacking[0]}: send slide, a path inside the server's slide folder")
+    slides = [requested_slide(row, f"row {number}", slide_root) for number, row in enumerate(given, 1)]
+    found: dict[int, dict[str, Any]] = {}
+    for places in patient_rows(given):
+        scans = [model.scan(*slide) for slide in dict.fromkeys(slides[place] for place in places)]
+        found |= dict.fromkeys(places, til_row(model, scans))
+    return [{"patient_id": patient} | found[place] for place, patient in enumerate(patient_ids(given))]
+
+
+def _blocks(scan: Scan) -> np.ndarray:
+    """Each lesion tile's square of neighbours. Counted from the lesion's corner, so that glass changes nothing."""
+    coords = scan.coords[scan.is_lesion]
+    squares = (coords - coords.min(axis=0, initial=2**62)) // (_BLOCK_TILES * scan.side)
+    return np.unique(squares, axis=0, return_inverse=True)[1].ravel()
+
+
+def _judged_strengths(scan: Scan) -> np.ndarray:
+    """The limits come from lesion tiles. A badly stained slide may have had none found."""
+    return scan.stain_strengths[scan.is_lesion] if scan.is_lesion.any() else scan.stain_strengths

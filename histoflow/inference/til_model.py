@@ -1,0 +1,102 @@
+"""The two stages of the lymphocyte index as one model: which tiles are lesion, and which of those hold TILs."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from histoflow.catalog import Record
+from histoflow.errors import HistoflowError
+from histoflow.inference.config import FORMAT_VERSION
+from histoflow.inference.model import Model
+from histoflow.inference.stain_quality import Limits, stain_strengths
+from histoflow.inference.tiles import classify_features, tile_recipe
+from histoflow.progress import OnProgress
+from histoflow.slides.slide import Slide
+from histoflow.slides.stain import Stains
+from histoflow.slides.tiling import is_background, plan_tiles
+
+if TYPE_CHECKING:
+    from histoflow.features.pipeline import Extractor
+
+
+class TilConfig(Record):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["til"] = "til"
+    tile_px: int
+    mpp: float
+    lesion_uri: str
+    stain_limits: Limits
+
+
+class Scan(NamedTuple):
+    """One slide. Each array but `side` has a row for each tissue tile."""
+
+    coords: np.ndarray
+    side: np.ndarray
+    classes: np.ndarray
+    """The lesion stage's call."""
+    til_probability: np.ndarray
+    """NaN outside the lesion."""
+    is_til: np.ndarray
+    unfamiliar: np.ndarray
+    """To the lesion stage."""
+    stain_strengths: np.ndarray
+
+    @property
+    def is_lesion(self) -> np.ndarray:
+        return ~np.isnan(self.til_probability)
+
+
+class TilModel:
+    takes_slides = True
+
+    def __init__(self, config: TilConfig, lesion: Model, til: Model) -> None:
+        self.config, self.lesion, self.til = config, lesion, til
+        self.classes = lesion.config.targets[0].classes
+        self.lesion_classes = [name for name in self.classes if name not in lesion.config.non_lesion]
+        self._extractor: Extractor | None = None
+        self._extractor_lock = threading.Lock()
+
+    def scan(self, path: Path, mpp: float | None, on_progress: OnProgress | None = None) -> Scan:
+        """Each tile is decoded once, for both stages."""
+        from histoflow.features.pipeline import slide_stains
+
+        with Slide(path, mpp) as slide:
+            tiling = plan_tiles(slide, tile_px=self.config.tile_px, mpp=self.config.mpp)
+            normalised = any(tile_recipe(stage).stain_target for stage in (self.lesion, self.til))
+            stains = slide_stains(slide, tiling) if normalised else None
+            batches = self.extractor().map_batches(slide, tiling, lambda tiles: self._run(tiles, stains), on_progress)
+        kept = np.concatenate([own for own, _ in batches])
+        if not kept.any():
+            raise HistoflowError(f"{path}: no tissue found")
+        columns = map(np.concatenate, zip(*(own for _, own in batches if own), strict=True))
+        return Scan(tiling.coords[kept], np.array([tiling.side]), *columns)
+
+    def extractor(self) -> "Extractor":
+        from histoflow.features.pipeline import Extractor
+
+        with self._extractor_lock:
+            self._extractor = self._extractor or Extractor(
+                [*self.lesion.sources(), *self.til.sources()], self.til.device
+            )
+            return self._extractor
+
+    def _run(self, tiles: list[np.ndarray], stains: Stains | None) -> tuple[np.ndarray, list[np.ndarray]]:
+        from histoflow.features.encoder import as_tensor
+
+        kept = np.array([not is_background(tile) for tile in tiles])
+        if not (tiles := [tile for tile, keep in zip(tiles, kept, strict=True) if keep]):
+            return kept, []
+        pixels, looks = as_tensor(tiles), [tile_recipe(self.lesion), tile_recipe(self.til)]
+        features = self.extractor().encode(looks[0], pixels, stains)
+        first = classify_features(self.lesion, features)
+        classes = np.asarray(first.targets[0].called)
+        probability, is_til = np.full(len(tiles), np.nan), np.zeros(len(tiles), bool)
+        if len(lesion := np.flatnonzero([self.classes[number] in self.lesion_classes for number in classes])):
+            shared = looks[0].look_key == looks[1].look_key  # two heads on one frozen backbone
+            features = features[lesion] if shared else self.extractor().encode(looks[1], pixels[lesion], stains)
+            (second,) = classify_features(self.til, features).targets
+            probability[lesion], is_til[lesion] = second.values[:, 1], second.called
+        return kept, [classes, probability, is_til, first.novelty > 1, np.stack(list(map(stain_strengths, tiles)))]

@@ -1,0 +1,4 @@
+# An ablation: no colour deconvolution.
+like: g-til-cnn
+network:
+  stains: rgb

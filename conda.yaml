@@ -15,6 +15,7 @@ dependencies:
       - huggingface-hub==2.9.0
       - imagecodecs==2026.3.6
       - jinja2==3.1.6
+      - lifelines==0.30.0
       - matplotlib==3.11.2
       - mlflow==3.19.0
       - numpy==2.4.6

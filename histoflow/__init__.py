@@ -16,6 +16,8 @@ from histoflow.workflows.promote import promote
 from histoflow.workflows.readings import readings
 from histoflow.workflows.review import review
 from histoflow.workflows.study import study
+from histoflow.workflows.survival import survival
+from histoflow.workflows.til import til
 from histoflow.workflows.train import train
 from histoflow.workflows.train_tiles import train_tiles
 from histoflow.workflows.ui import ui
@@ -40,6 +42,8 @@ __all__ = [
     "readings",
     "review",
     "study",
+    "survival",
+    "til",
     "train",
     "train_tiles",
     "ui",

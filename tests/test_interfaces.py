@@ -46,7 +46,7 @@ def test_help_imports_no_heavy_library():
         ("train table.csv --features bags --target label --model vit", "unknown model 'vit'"),
         ("train table.csv --features bags --target label --name a/b", "--name 'a/b'"),
         ("train table.csv --features bags --target label --out table.csv", "not a folder"),
-        ("train table.csv --features bags", "required: --target"),
+        ("train table.csv --features bags", "name the label column with --target"),
         ("predict models:/m/1 bags --out p.csv", "no MLflow store here"),
     ],
 )

@@ -22,6 +22,8 @@ COMMANDS: dict[str, Callable[..., Result]] = {
         histoflow.compare,
         histoflow.explain,
         histoflow.readings,
+        histoflow.til,
+        histoflow.survival,
         histoflow.study,
         histoflow.review,
         histoflow.ui,

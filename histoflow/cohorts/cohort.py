@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from histoflow.cohorts.tables import Table, Value
+from histoflow.cohorts.tables import Label, Table, Value
 from histoflow.errors import HistoflowError, listed
 
 
@@ -12,13 +12,13 @@ from histoflow.errors import HistoflowError, listed
 class Patient:
     id: str
     slide_ids: tuple[str, ...]
-    labels: tuple[Value | None, ...] = ()
+    labels: tuple[Label | None, ...] = ()
     """One for each target."""
     covariates: Mapping[str, Value] = field(default_factory=dict)
     group: str | None = None
 
     @property
-    def label(self) -> Value | None:
+    def label(self) -> Label | None:
         """That of the first target, by which splits are stratified."""
         return self.labels[0]
 

@@ -19,6 +19,20 @@ _NEGATIVE = re.compile(
     r"|(non|not|no)[ _-].*|non\w+|.*[ _-]neg(ative)?|.*-"
 )
 _POSITIVE = re.compile(r"\+|y|yes|pos|positive|true|present|tumou?r|cancer|malignant|mut|mutant|mutated|high|.*\+")
+_RANKS = (
+    "none",
+    "absent",
+    "well",
+    "low",
+    "mild",
+    "medium",
+    "intermediate",
+    "moderate",
+    "high",
+    "marked",
+    "severe",
+    "poor",
+)
 
 
 def label_key(label: str) -> str:
@@ -57,6 +71,13 @@ def order_classes(labels: Iterable[str], positive: str | None = None) -> list[st
             )
         return sorted(classes, key=lambda name: label_key(name) == label_key(positive))
     return sorted(classes, key=_sounds_positive) if len(classes) == 2 else classes
+
+
+def order_levels(labels: Iterable[str]) -> list[str]:
+    """As `order_classes`, but low, medium and high, and the like, by their meaning."""
+    levels = order_classes(labels)
+    ranked = all(label_key(level) in _RANKS for level in levels)
+    return sorted(levels, key=lambda level: _RANKS.index(label_key(level))) if ranked else levels
 
 
 def _sounds_positive(name: str) -> int:

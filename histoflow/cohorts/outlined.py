@@ -1,5 +1,6 @@
 """Cutting labelled tiles from slides with outlines."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from histoflow.cohorts.cutting import cut_tiles, tile_name
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.tables import read_table
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
-from histoflow.errors import HistoflowError
+from histoflow.errors import HistoflowError, listed
 from histoflow.progress import progress_bar
 from histoflow.slides.finding import find_slides
 from histoflow.slides.outlines import covered_shares, outline_files, read_slide_outlines
@@ -103,6 +104,18 @@ def tile_labels(
         untouched = all(share[place] < 0.01 for share in shares.values())
         labels.append(claims[0] if len(claims) == 1 else outside if untouched else None)
     return labels
+
+
+def areas_of_class(
+    drawn: Mapping[str, Mapping[str, BaseGeometry]], names: Sequence[str], usual: re.Pattern[str], asking: str
+) -> dict[str, BaseGeometry]:
+    """By slide: the classes named; or else the only class, or those with a usual name."""
+    classes = {label_key(label) for areas in drawn.values() for label in areas}
+    wanted = set(map(label_key, names)) or (classes if len(classes) == 1 else set(filter(usual.fullmatch, classes)))
+    if not wanted & classes:
+        raise HistoflowError(f"{asking} which outlines count; there are {listed(sorted(classes))}")
+    parts = {slide: [area for name, area in own.items() if label_key(name) in wanted] for slide, own in drawn.items()}
+    return {slide: shapely.union_all(areas) for slide, areas in parts.items() if areas}
 
 
 def _nested(areas: Mapping[str, BaseGeometry]) -> set[str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.covariates import Covariate, level_covariate
-from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.numbers import read_number
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.tables import Table, Value
@@ -32,6 +32,7 @@ class Asked:
     categorical: str | Sequence[str] = ()
     merge_rare: int = 0
     cohort_column: str = "cohort"
+    survival: Target | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ def read_question(cohort: Cohort, asked: Asked) -> Question:
     names, facts = table.columns(asked.targets), table.columns(asked.covariates)
     kinds = {column_key(name): True for name in table.columns(asked.numeric)}
     kinds |= {column_key(name): False for name in table.columns(asked.categorical)}
-    _check_names(names, facts, kinds, asked.group)
+    survival = [asked.survival] if asked.survival else []
+    _check_names([*names, *(column for each in survival for column in each.cells(None))], facts, kinds, asked.group)
     values = partial(_values, cohort, kinds)
     columns = {name: values(name, MOST_CODES) for name in names} | {name: values(name, 0) for name in facts}
     cohorts = table.groups(asked.cohort_column) if asked.merge_rare and table.sheet.has(asked.cohort_column) else {}
@@ -105,7 +107,13 @@ def read_question(cohort: Cohort, asked: Asked) -> Question:
     chosen = {label_key(target.classes[1]) for target in targets if len(target.classes) == 2}
     if positives and not any({*map(label_key, words)} <= chosen for words in (positives[:1], positives[1:])):
         raise HistoflowError(f"--positive '{asked.positive}' must be one of two classes; there are {listed(targets)}")
-    return Question(targets, covariates, asked.group)
+    return Question([*targets, *survival], covariates, asked.group)
+
+
+def survival_target(time: str | None, event: str | None, event_value: str | None = None) -> Target | None:
+    if bool(time) != bool(event) or (event_value and not event):
+        raise HistoflowError("survival needs both --time and --event")
+    return Target(name=time, event=event, event_value=event_value) if time else None
 
 
 def site_columns(table: Table, question: Question) -> list[str]:
@@ -118,7 +126,7 @@ def site_columns(table: Table, question: Question) -> list[str]:
 def _check_names(targets: list[str], covariates: list[str], kinds: Collection[str], group: str | None) -> None:
     keys = list(map(column_key, [*targets, *covariates]))
     if not targets:
-        raise HistoflowError("--target names no column")
+        raise HistoflowError("name the label column with --target or, for survival, --time and --event")
     for names, reserved in ((targets, _NEVER_TARGETS), (covariates, _NEVER_TARGETS + _NEVER_COVARIATES)):
         if taken := [name for name in names if column_key(name) in map(column_key, reserved)]:
             raise HistoflowError(f"'{taken[0]}' has its own meaning, and cannot be a target or a covariate")
@@ -132,16 +140,16 @@ def _check_names(targets: list[str], covariates: list[str], kinds: Collection[st
 
 def _values(cohort: Cohort, kinds: Mapping[str, bool], name: str, most_codes: int) -> dict[str, Value]:
     table = cohort.table
-    numeric = kinds[column_key(name)] if column_key(name) in kinds else _holds_numbers(table, name, most_codes)
+    numeric = kinds[column_key(name)] if column_key(name) in kinds else holds_numbers(table, name, most_codes)
     found = table.numbers(name) if numeric else table.labels(name)
     if values := {patient.id: found[patient.id] for patient in cohort.patients if patient.id in found}:
         return values
     raise HistoflowError(f"{table.path}: no patient with a bag has a value in '{name}'")
 
 
-def _holds_numbers(table: Table, column: str, most_codes: int) -> bool:
+def holds_numbers(table: Table, column: str, most_codes: int) -> bool:
     """Many numbers beside a stray word still count, so that the word is refused and not made a class."""
-    cells = set(table.labels(column).values())
+    cells = set(filter(None, tidy_labels(table.sheet.column(column))))
     count = sum(read_number(cell) is not None for cell in cells)
     return count > (most_codes if count == len(cells) else MOST_CODES)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from histoflow.cohorts.cohort import Cohort, Patient
+from histoflow.cohorts.follow_up import FollowUp
 from histoflow.cohorts.labels import order_classes
 from histoflow.cohorts.strata import dealt_folds, grouped_folds, shuffled_strata
 from histoflow.errors import HistoflowError, listed
@@ -121,6 +122,9 @@ def _checked(split: Split) -> Split:
     for place in range(len(split.val[0].labels)):
         if len({patient.labels[place] for patient in split.train} - {None}) < 2:
             raise HistoflowError(f"target {place + 1} has fewer than two values among the training patients")
+        outcomes = [label.event for patient in split.train if isinstance(label := patient.labels[place], FollowUp)]
+        if outcomes and not any(outcomes):
+            raise HistoflowError("no training patient has had the event")
     return split
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.follow_up import FollowUp
+from histoflow.cohorts.tables import Label
 
 _MOST_RANGES = 5
 _LEAST_IN_A_RANGE = 10
@@ -17,9 +19,13 @@ def strata(patients: Sequence[Patient]) -> list[str]:
     numbers = np.sort([patient.label for patient in patients if isinstance(patient.label, float)])
     ranges = np.array_split(numbers, np.clip(len(numbers) // _LEAST_IN_A_RANGE, 1, _MOST_RANGES))
     edges = [each[0] for each in ranges[1:]]
-    return [
-        str(np.searchsorted(edges, p.label, "right")) if isinstance(p.label, float) else p.label or "" for p in patients
-    ]
+
+    def stratum(label: Label | None) -> str:
+        if isinstance(label, FollowUp):
+            return "event" if label.event else "censored"
+        return str(np.searchsorted(edges, label, "right")) if isinstance(label, float) else label or ""
+
+    return [stratum(patient.label) for patient in patients]
 
 
 def shuffled_strata(patients: Sequence[Patient], seed: int) -> list[list[Patient]]:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import TypeVar
 from unicodedata import normalize
 
+from histoflow.cohorts.follow_up import FollowUp
 from histoflow.cohorts.labels import is_missing, label_key, tidy_labels
 from histoflow.cohorts.numbers import doubt_about, read_number
 from histoflow.cohorts.sheets import Sheet, read_sheet
@@ -21,6 +23,7 @@ SPLIT_NAMES = {
 }
 V = TypeVar("V")
 Value = str | float
+Label = Value | FollowUp
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,25 @@ class Table:
 
     def numbers(self, column: str) -> dict[str, float]:
         return self._one_value_each(self.patient_ids, self._numbers(column), column, "patient")
+
+    def means(self, column: str, weights: str | None = None) -> dict[str, float]:
+        """For a number that is measured on each slide: a patient's mean over their slides."""
+        shares = self._numbers(weights) if weights and self.sheet.has(weights) else [1.0] * len(self.slide_ids)
+        self._one_value_each(
+            self.slide_ids,
+            values := self._numbers(column),
+            column,
+            "slide" if self.sheet.has("slide_id") else "patient",
+        )
+        found: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+        for patient, slide, value, share in zip(self.patient_ids, self.slide_ids, values, shares, strict=True):
+            if value is not None:
+                found[patient][slide] = value, share or 1.0
+        # One slide's value is passed on untouched, since multiplying and dividing could move it across a cut-point.
+        return {
+            patient: fmean(*zip(*own.values(), strict=True)) if len(own) > 1 else next(iter(own.values()))[0]
+            for patient, own in found.items()
+        }
 
     def groups(self, column: str) -> dict[str, str]:
         return self._one_value_each(self.patient_ids, self._group_names(column), column, "patient")
@@ -111,18 +133,18 @@ def read_table(path: Path, known_slides: Collection[str] = ()) -> Table:
     if not sheet.lines:
         raise HistoflowError(f"{path}: there are no rows below the header")
     slide_cells = sheet.column("slide_id" if sheet.has("slide_id") else "patient_id")
-    slides = [cell if cell in known_slides else _without_suffix(cell) for cell in slide_cells]
+    slides = [cell if cell in known_slides else without_suffix(cell) for cell in slide_cells]
     table = Table(sheet, slides, sheet.column("patient_id") if sheet.has("patient_id") else slides)
-    _check_identities(table)
+    check_identities(table)
     return table
 
 
-def _without_suffix(cell: str) -> str:
+def without_suffix(cell: str) -> str:
     stem, dot, suffix = cell.rpartition(".")
     return stem if stem and (dot + suffix).lower() in SLIDE_SUFFIXES | BAG_SUFFIXES else cell
 
 
-def _check_identities(table: Table) -> None:
+def check_identities(table: Table) -> None:
     """Refuse what could put one person on both sides of a split."""
     owners: dict[str, str] = {}
     spellings: dict[str, str] = {}

@@ -1,11 +1,14 @@
-"""What a model predicts: a class, or a number."""
+"""What a model predicts: a class, a number, or the risk of an event."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from pydantic import Field
+
 from histoflow.catalog import Record
+from histoflow.cohorts.follow_up import read_follow_up
 from histoflow.cohorts.labels import label_key, order_classes
-from histoflow.cohorts.tables import Table, Value
+from histoflow.cohorts.tables import Label, Table, Value
 from histoflow.errors import HistoflowError, listed
 
 MOST_CLASSES = 100
@@ -20,15 +23,24 @@ class Target(Record):
     """Rare labels that count as the class `others`."""
     event: str | None = None
     """For survival: the column that says whether the time in `name` ended in the event."""
-    event_value: str | None = None
+    event_value: str | None = Field(default=None, exclude=True)
+    """Never stored, since another table may code its events the other way round."""
 
-    def read(self, table: Table, column: str | None = None) -> Mapping[str, Value]:
+    def read(self, table: Table, column: str | None = None) -> Mapping[str, Label]:
         """By patient, in this target's spelling. A label that it does not know is passed on as it is."""
+        if self.event:
+            return read_follow_up(table, column or self.name, self.event, self.event_value)
         if not self.classes:
             return table.numbers(column or self.name)
         labels = table.labels(column or self.name)
         names = {label: self.class_of(label) or label for label in set(labels.values())}
         return {patient: names[label] for patient, label in labels.items()}
+
+    def cells(self, label: Label | None) -> dict[str, Value | None]:
+        """A label as columns of a table."""
+        if isinstance(label, tuple):
+            return {self.name: label[0], str(self.event): int(label[1])}
+        return {self.name: label} | ({self.event: None} if self.event else {})
 
     def class_of(self, label: str) -> str | None:
         if label_key(label) in map(label_key, self.merged):
@@ -36,7 +48,7 @@ class Target(Record):
         return next((name for name in self.classes if label_key(name) == label_key(label)), None)
 
     def __str__(self) -> str:
-        return f"{self.name} ({listed(self.classes, 12) or 'a number'})"
+        return f"{self.name} ({listed(self.classes, 12) or ('survival' if self.event else 'a number')})"
 
 
 def class_target(name: str, labels: Collection[str], rare: Collection[str], positives: Collection[str]) -> Target:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histoflow.stats.calibration import Calibration, Spread
+from histoflow.stats.calibration import RiskCut, Scaling, Spread
 from histoflow.stats.metrics import predicted_classes
 
 
@@ -13,7 +13,7 @@ class Answer(NamedTuple):
     """For one target. One that is read back from a file may have only `values` and `called`."""
 
     values: np.ndarray
-    """A probability for each class, or the estimate of a number."""
+    """A probability for each class, the estimate of a number, or a risk."""
     called: np.ndarray | None = None
     """The predicted class's number."""
     bounds: np.ndarray | None = None
@@ -44,7 +44,9 @@ class Answers(NamedTuple):
         return (self.novelty > 1) | self.unusual_covariates
 
 
-def calibrated(outputs: np.ndarray, calibration: Calibration | Spread, embeddings: np.ndarray | None = None) -> Answer:
+def calibrated(outputs: np.ndarray, calibration: Scaling, embeddings: np.ndarray | None = None) -> Answer:
+    if isinstance(calibration, RiskCut):
+        return Answer(outputs - calibration.median, embeddings=embeddings)
     if isinstance(calibration, Spread):
         estimates = calibration.estimates(outputs)
         return Answer(estimates, bounds=calibration.bounds(estimates), embeddings=embeddings)
@@ -75,6 +77,8 @@ def _combined(members: Sequence[Answer], weights: Sequence[float], threshold: fl
     values, _, bounds, uncalibrated, embeddings = zip(*members, strict=True)
     mean = np.average(values, axis=0, weights=weights)
     joined = None if embeddings[0] is None else np.concatenate(embeddings, axis=1)
+    if bounds[0] is None:
+        return Answer(mean, embeddings=joined)
     if uncalibrated[0] is None:
         ends = np.min(bounds, axis=0)[:, 0], np.max(bounds, axis=0)[:, 1]
         return Answer(mean, bounds=np.stack(ends, axis=1), embeddings=joined)

@@ -29,7 +29,7 @@ def compare_pairs(models: Mapping[str, Predictions], pairs: Sequence[tuple[str, 
 
 
 def _differences(first: Values, second: Values) -> dict[str, Any]:
-    main = "auroc" if "auroc" in first else "mae"
+    main = next(name for name in ("auroc", "mae", "c_index") if name in first)
     row = _with_interval(f"{main}_first", estimate(first[main]))
     row |= _with_interval(f"{main}_second", estimate(second[main]))
     for name, prefix in ((main, ""), *((name, f"{name}_") for name in _FURTHER_METRICS if name in first)):
@@ -40,6 +40,8 @@ def _differences(first: Values, second: Values) -> dict[str, Any]:
 
 def _case_tests(first: Predictions, second: Predictions) -> dict[str, Any]:
     """These take cases for independent, which one slide's tiles are not."""
+    if first.target.event:
+        return {}
     independent = len(set(first.patient_ids)) == len(first.patient_ids)
     losses = [_losses(each) for each in (first, second)]
     usable = independent and np.isfinite(losses).all()

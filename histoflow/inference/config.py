@@ -6,7 +6,7 @@ from histoflow.catalog import Record
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
 from histoflow.features.recipe import Recipe, describe
-from histoflow.stats.calibration import Calibration, Spread
+from histoflow.stats.calibration import Scaling
 
 FORMAT_VERSION = 1
 
@@ -30,7 +30,7 @@ class Member(Record):
     network: dict[str, Any]
     with_positions: bool
     covariates: list[Covariate] = []
-    calibrations: list[Calibration | Spread]
+    calibrations: list[Scaling]
     """One for each target."""
     weight: float = 1.0
     """Its share of the mean."""
@@ -60,4 +60,4 @@ class ModelConfig(Record):
         return sum(member.weight * getattr(member.calibrations[target], "threshold", 0) for member in self.members)
 
     def coverage(self, target: int) -> float:
-        return max(member.calibrations[target].coverage for member in self.members)
+        return max(getattr(member.calibrations[target], "coverage", 0) for member in self.members)

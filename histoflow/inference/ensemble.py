@@ -52,7 +52,10 @@ def _alike(first: Input, second: Input) -> bool:
 
 
 def _require_same_question(first: ModelConfig, other: ModelConfig) -> None:
-    ours, theirs = ([(column_key(t.name), list(map(label_key, t.classes))) for t in c.targets] for c in (first, other))
+    ours, theirs = (
+        [(column_key(t.name), bool(t.event), list(map(label_key, t.classes))) for t in c.targets]
+        for c in (first, other)
+    )
     if ours != theirs:
         raise HistoflowError(
             f"members must share their targets and classes, in order, but one predicts {listed(first.targets)} "

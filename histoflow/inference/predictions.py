@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from histoflow.cohorts.labels import label_key
-from histoflow.cohorts.tables import Value
+from histoflow.cohorts.tables import Label
 from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.answers import Answer
 from histoflow.stats.bootstrap import Estimate, estimates, resample
+from histoflow.stats.concordance import concordance
 from histoflow.stats.metrics import (
     Values,
     classification_metrics,
@@ -32,7 +33,7 @@ class Predictions:
     patient_ids: Sequence[str]
     """Rows are tiles where IDs repeat, and those of one ID are resampled together."""
     answer: Answer
-    labels: Sequence[Value | None] | None = None
+    labels: Sequence[Label | None] | None = None
     details: dict[str, Sequence[Any]] = field(default_factory=dict)
     """Further columns, such as `fold`."""
 
@@ -53,14 +54,21 @@ class Predictions:
 
     @cached_property
     def truth(self) -> np.ndarray:
-        """Class numbers in the model's order, or values. Every row must have a label."""
+        """Class numbers in the model's order, values, or rows of time and event. Every row must have a label."""
         if not self.classes:
             return np.array(self.labels, float)
         return class_numbers(self.labels or [], self.classes, f"column '{self.target.name}'")
 
+    @property
+    def risk_groups(self) -> np.ndarray:
+        return np.where(self.predicted > 0, "high", "low")
+
     def columns(self) -> dict[str, Sequence[Any]]:
         name, bounds = self.target.name, self.answer.bounds
-        columns: dict[str, Sequence[Any]] = {} if self.labels is None else {name: self.labels}
+        cells = list(map(self.target.cells, self.labels or []))
+        columns: dict[str, Sequence[Any]] = {key: [row[key] for row in cells] for row in cells[:1] for key in row}
+        if self.target.event:
+            return columns | {"risk": self.predicted.tolist(), "risk_group": self.risk_groups.tolist()}
         if not self.classes:
             columns[f"{name}_pred"] = self.predicted.tolist()
             for end, values in zip(("low", "high"), () if bounds is None else bounds.T, strict=False):
@@ -110,6 +118,8 @@ class Predictions:
         return found
 
     def _number_metrics(self, weights: np.ndarray) -> Values:
+        if self.target.event:
+            return {"c_index": concordance(self.truth[:, 0], self.truth[:, 1] > 0, self.predicted, weights)}
         found, bounds = regression_metrics(self.truth, self.predicted, weights), self.answer.bounds
         if bounds is not None and np.isfinite(bounds).all():
             found["interval_coverage"] = weighted_mean(
@@ -119,7 +129,7 @@ class Predictions:
         return found
 
 
-def class_numbers(labels: Sequence[Value | None], classes: Sequence[str], source: str) -> np.ndarray:
+def class_numbers(labels: Sequence[Label | None], classes: Sequence[str], source: str) -> np.ndarray:
     numbers = {label_key(name): number for number, name in enumerate(classes)}
     keys = {label: label_key(str(label or "")) for label in set(labels)}
     if unknown := sorted(str(label) for label, key in keys.items() if key not in numbers):

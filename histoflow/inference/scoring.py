@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from histoflow.cohorts.labels import order_classes
-from histoflow.cohorts.tables import Value
+from histoflow.cohorts.tables import Label
 from histoflow.inference.answers import Answers
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.predictions import Predictions
 from histoflow.stats.bootstrap import Estimate, estimates, mean_over_folds, resample_mean
 from histoflow.stats.metrics import Values
 
-Labels = Sequence[Value | None] | None
+Labels = Sequence[Label | None] | None
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,12 @@ from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.strata import dealt_folds
 from histoflow.cohorts.targets import Target
 from histoflow.stats.bootstrap import estimate, resample
-from histoflow.stats.metrics import macro_auroc
+from histoflow.stats.concordance import concordance
+from histoflow.stats.hazards import refit_cox
+from histoflow.stats.metrics import Values, macro_auroc
 from histoflow.stats.regression import regression_metrics
 
-FLAG_FROM = {"auroc": 0.6, "r2": 0.05}
+FLAG_FROM = {"auroc": 0.6, "r2": 0.05, "c_index": 0.55}
 """A shortcut is flagged when its whole interval lies above this."""
 _FOLDS = 5
 
@@ -66,16 +68,24 @@ def _score(target: Target, patients: Sequence[Patient], inputs: Any) -> dict[str
     found = np.zeros((len(truth), max(len(classes), 1)))
     for fold in dealt_folds(patients, _FOLDS, 0):
         held = np.array([patient.id in fold for patient in patients])
-        if not classes:
+        if target.event:
+            columns = inputs.toarray() if sparse.issparse(inputs) else inputs
+            effects = refit_cox(truth[:, 0], truth[:, 1], columns, 1.0 * ~held, ridge=1)
+            found[held, 0] = (columns[held] - columns[~held].mean(axis=0)) @ effects
+        elif not classes:
             found[held, 0] = Ridge().fit(inputs[~held], truth[~held]).predict(inputs[held])
         elif len(set(truth[~held])) > 1:
             model = LogisticRegression(class_weight="balanced", max_iter=1000).fit(inputs[~held], truth[~held])
             found[np.ix_(held, model.classes_)] = model.predict_proba(inputs[held])
-    metric = "auroc" if classes else "r2"
-    values = resample(
-        lambda w: {metric: macro_auroc(truth, found, w)} if classes else regression_metrics(truth, found[:, 0], w),
-        len(truth),
-    )
-    value, low, high = estimate(values[metric])
+    metric = "c_index" if target.event else "auroc" if classes else "r2"
+
+    def scored(weights: np.ndarray) -> Values:
+        if target.event:
+            return {metric: concordance(truth[:, 0], truth[:, 1] > 0, found[:, 0], weights)}
+        return (
+            {metric: macro_auroc(truth, found, weights)} if classes else regression_metrics(truth, found[:, 0], weights)
+        )
+
+    value, low, high = estimate(resample(scored, len(truth))[metric])
     flagged = low is not None and low > FLAG_FROM[metric]
     return {"metric": metric, "score": value, "score_ci_low": low, "score_ci_high": high, "flagged": flagged}

@@ -1,5 +1,6 @@
 """Tile models: classifying loose tiles, and becoming a detector."""
 
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -33,7 +34,7 @@ def classify_features(model: Model, features: np.ndarray) -> Answers:
 
 def as_detector(model: Model, uri: str) -> tuple[Detector, dict[str, "Backbone | DetectorHead"]]:
     """The detector's entry for a recipe, and its networks by digest."""
-    config, predictor = model.config, model.fitted[0].predictor.cpu()
+    config, predictor = model.config, copy.deepcopy(model.fitted[0].predictor).cpu()
     classes, calibration = config.targets[0].classes, config.members[0].calibrations[0]
     if config.unit != "tile" or len(classes) != 2 or not isinstance(calibration, Calibration):
         raise HistoflowError(f"{uri}: a detector is a two-class model from `train-tiles`; --positive makes two of many")

@@ -10,10 +10,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_LARGEST_RISK = 30
+
 
 @dataclass(frozen=True)
 class Criterion:
-    """For one target: class-weighted cross-entropy, or half the squared error where there are no classes."""
+    """For one target: class-weighted cross-entropy, or half the squared error where there are no classes.
+
+    For survival it is the proportional-hazards likelihood with a fixed baseline, H(t) exp(z) - event z. Unlike Cox's
+    partial likelihood it is a sum over patients, so large bags can pass one at a time.
+    """
 
     labels: Sequence[float]
     """Class numbers or scaled values. A patient with NaN adds nothing."""
@@ -21,6 +27,8 @@ class Criterion:
     batch_size: float
     offsets: Tensor | None = None
     """Added to the outputs, such as the covariates' part (bags, outputs)."""
+    baselines: Sequence[float] | None = None
+    """For survival, where the labels are events: H at each patient's time."""
 
     @property
     def width(self) -> int:
@@ -40,6 +48,9 @@ class Criterion:
         truth = outputs.new_tensor(self.labels)
         if repeats is not None:
             truth = truth.repeat_interleave(repeats, output_size=len(outputs))
+        if self.baselines is not None:
+            expected = outputs.new_tensor(self.baselines) * outputs[:, 0].clamp(max=_LARGEST_RISK).exp()
+            return ~truth.isnan() * (expected - truth.nan_to_num() * outputs[:, 0])
         if not self.class_weights:
             return ~truth.isnan() * (outputs[:, 0] - truth.nan_to_num()) ** 2 / 2
         weights, classes = outputs.new_tensor(self.class_weights), truth.nan_to_num(-1).long()

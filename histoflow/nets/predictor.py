@@ -31,7 +31,9 @@ class Predictor(nn.Module):
         super().__init__()
         kind, self.classes, self.widths = network_class(architecture), classes, list(map(output_width, classes))
         if not kind.takes_numbers and 0 in classes:
-            raise HistoflowError(f"{architecture} is built on classes and cannot predict a number; try amil or abmil")
+            raise HistoflowError(
+                f"{architecture} is built on classes and cannot predict a number or a risk; try amil or abmil"
+            )
         if not kind.takes_covariates and covariates:
             raise HistoflowError(f"{architecture} pools the calls of single tiles, and has no place for covariates")
         self.register_buffer("mean", torch.zeros(width))

@@ -1,6 +1,7 @@
 """Tile values painted over a slide: the four panels, and GeoJSON for QuPath."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,7 +102,9 @@ def save_panels(canvas: Canvas, layers: Mapping[str, Layer], title: str, folder:
                 below.set_axis_off()
 
 
-def save_geojson(path: Path, coords: np.ndarray, side: float, measurements: Mapping[str, np.ndarray]) -> None:
+def save_geojson(
+    path: Path, coords: np.ndarray, side: float, measurements: Mapping[str, np.ndarray], classes: Sequence[str] = ()
+) -> None:
     """QuPath tile objects, whose values show under Measure > Show measurement maps."""
     columns = {name: values.tolist() for name, values in measurements.items()}
     features = [
@@ -113,7 +116,8 @@ def save_geojson(path: Path, coords: np.ndarray, side: float, measurements: Mapp
             },
             "properties": {
                 "objectType": "tile",
-                "measurements": {name: values[place] for name, values in columns.items()},
+                "measurements": {name: own[place] for name, own in columns.items() if not math.isnan(own[place])},
+                **({"classification": {"name": classes[place]}} if classes else {}),
             },
         }
         for place, (x, y) in enumerate(coords.tolist())

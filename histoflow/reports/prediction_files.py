@@ -12,7 +12,7 @@ from histoflow.cohorts.labels import is_missing, label_key, order_classes, tidy_
 from histoflow.cohorts.numbers import read_number
 from histoflow.cohorts.question import MOST_CODES
 from histoflow.cohorts.sheets import Sheet, column_key, read_sheet
-from histoflow.cohorts.tables import Value
+from histoflow.cohorts.tables import Label, Table
 from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.answers import Answer
@@ -20,11 +20,14 @@ from histoflow.inference.predictions import Predictions, class_numbers
 from histoflow.stats.metrics import predicted_classes
 
 
-def read_predictions(path: Path, target: str) -> Predictions:
+def read_predictions(path: Path, target: str, event: str | None = None) -> Predictions:
     """The labelled rows, in ID order. Of two classes, the positive one's column is enough."""
     sheet = read_sheet(path, ("patient_id", "slide_id", "tile"))
     id_column = next(name for name in ("tile", "patient_id", "slide_id") if sheet.has(name))
-    ids, (kind, labels, answer) = sheet.column(id_column), _columns(sheet, target)
+    ids, (kind, labels, answer) = (
+        sheet.column(id_column),
+        _risks(sheet, target, event) if event else _columns(sheet, target),
+    )
     table = answer.values
     places: dict[str, int] = {}
     for place in (place for place, label in enumerate(labels) if label is not None):
@@ -64,7 +67,8 @@ def aligned(
             )
         each = each.subset([place for place, case in enumerate(each.details["id"]) if case in shared])
         result[name] = _reordered(each, classes) if classes else each
-        if differing := list(compress(each.details["id"], result[name].truth != result[first_name].truth)):
+        unequal = (result[name].truth != result[first_name].truth).reshape(len(shared), -1).any(axis=1)
+        if differing := list(compress(each.details["id"], unequal)):
             raise HistoflowError(f"{first_name} and {name} give different labels for {listed(differing)}")
     return {name: replace(each, patient_ids=result[first_name].patient_ids) for name, each in result.items()}
 
@@ -75,7 +79,13 @@ def _reordered(each: Predictions, classes: list[str]) -> Predictions:
     return replace(each, target=Target(name=each.target.name, classes=classes), answer=answer)
 
 
-def _columns(sheet: Sheet, target: str) -> tuple[Target, Sequence[Value | None], Answer]:
+def _risks(sheet: Sheet, time: str, event: str) -> tuple[Target, Sequence[Label | None], Answer]:
+    target, lines = Target(name=time, event=event), [f"on line {number}" for number, _ in sheet.lines]
+    found = target.read(Table(sheet, lines, lines))
+    return target, list(map(found.get, lines)), Answer(_numbers(sheet, "risk")[:, None])
+
+
+def _columns(sheet: Sheet, target: str) -> tuple[Target, Sequence[Label | None], Answer]:
     labels, calls = tidy_labels(sheet.column(target)), sheet.optional_column(f"{target}_pred")
     scores = {name: _numbers(sheet, title) for title in sheet.header if (name := _class_of(title, target))}
     if not scores:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,7 +15,7 @@ from histoflow.reports.plots import figure_saved_as, save_class_plots, with_inte
 from histoflow.stats.bootstrap import Estimate
 from histoflow.stats.metrics import BINS, reliability
 
-PLOTS = ("roc", "precision_recall", "confusion", "reliability", "estimates", "tsne")
+PLOTS = ("roc", "precision_recall", "confusion", "reliability", "estimates", "kaplan_meier", "tsne")
 MOST_TSNE_POINTS = 2000
 _LEAST_TSNE_POINTS = 5
 
@@ -23,7 +24,11 @@ def plot_prefix(prefix: str) -> str:
     return re.sub(r"[^\w+-]", lambda match: f"%{ord(match[0]):X}", prefix)
 
 
-def save_plots(cohort: CohortPredictions, scores: Mapping[str, Estimate], folder: Path, *, tsne: bool) -> None:
+def save_plots(
+    cohort: CohortPredictions, scores: Mapping[str, Estimate], folder: Path, *, tsne: bool
+) -> list[dict[str, Any]]:
+    """Returns the rows of the risk groups, if a target is survival."""
+    risk_groups = []
     unit = "patients" if cohort.id_column == "patient_id" else "tiles"
     for part in filter(lambda part: part.labels, map(Predictions.labelled, cohort.parts)):
         prefix, title = cohort.prefix(part), f"{part.target.name}, {len(part.patient_ids):,} held-out {unit}"
@@ -32,10 +37,16 @@ def save_plots(cohort: CohortPredictions, scores: Mapping[str, Estimate], folder
         if part.classes:
             save_class_plots(part, own, title, stem)
             _save_reliability(part, f"{title}\nECE {with_interval(own['ece'])}", Path(f"{stem}reliability.png"))
+        elif part.target.event:
+            from histoflow.reports.risk_groups import save_risk_groups  # lifelines takes a second to import
+
+            title += f"\nC-index {with_interval(own['c_index'])}"
+            risk_groups = save_risk_groups(part, title, Path(f"{stem}kaplan_meier.png"))
         else:
             _save_estimates(part, f"{title}\nMAE {with_interval(own['mae'])}", Path(f"{stem}estimates.png"))
         if tsne and len(part.patient_ids) >= _LEAST_TSNE_POINTS:
             _save_tsne(part, title, Path(f"{stem}tsne.png"))
+    return risk_groups
 
 
 def _save_reliability(part: Predictions, title: str, path: Path) -> None:
@@ -85,5 +96,5 @@ def _save_tsne(part: Predictions, title: str, path: Path) -> None:
             ]
             axes.legend(dots, part.classes, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8)
         else:
-            figure.colorbar(axes.scatter(x, y, 14, part.truth), label=part.target.name)
+            figure.colorbar(axes.scatter(x, y, 14, part.truth.reshape(len(x), -1)[:, 0]), label=part.target.name)
         axes.set(title=f"{title}\nt-SNE of slide embeddings, coloured by the truth", xticks=[], yticks=[])

@@ -52,6 +52,15 @@ class Spread(Record):
         return estimates + np.array([-1, 1]) * (np.inf if self.margin is None else self.margin)
 
 
+class RiskCut(Record):
+    """A risk is a log hazard ratio against the median training patient, and is high above 0."""
+
+    median: float
+
+
+Scaling = Calibration | Spread | RiskCut
+
+
 def fit_calibration(training: np.ndarray, truth: np.ndarray, logs: np.ndarray, coverage: float) -> Calibration:
     """From the training cases' classes, and the validation cases' classes and log-probabilities."""
     counts = np.maximum(np.bincount(training, minlength=logs.shape[1]), 0.5)

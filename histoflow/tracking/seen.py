@@ -10,6 +10,7 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from histoflow.catalog import R, Record
+from histoflow.cohorts.tables import Label
 from histoflow.inference.answers import Answer, Answers
 from histoflow.tracking.runs import Run
 from histoflow.tracking.store import Store
@@ -33,7 +34,7 @@ class HeldOut(Record):
     digest: str
     """Of their IDs, slides and labels, whatever the backbone."""
     patients: list[str]
-    labels: list[list[str | float | None]]
+    labels: list[list[Label | None]]
     """By target."""
     answers: list[dict[str, Any]]
     """By target."""

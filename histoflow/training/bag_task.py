@@ -76,11 +76,11 @@ class BagTask:
         return map(losses, np.array_split(rng.permutation(len(self.train)), self.batches(variant)))
 
     def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
-        return self._weighted(variant).scores(self.validation_outputs(cast(Predictor, model)))
+        return self._weighted(variant).scores(self.outputs(cast(Predictor, model), self.val))
 
-    def validation_outputs(self, model: Predictor) -> list[np.ndarray]:
+    def outputs(self, model: Predictor, patients: Sequence[Patient]) -> list[np.ndarray]:
         """By target."""
-        parts = [model.outputs(bags)[0] for bags in _packs(map(self.input, self.val))]
+        parts = [model.outputs(bags)[0] for bags in _packs(map(self.input, patients))]
         return [torch.cat(own).numpy() for own in zip(*parts, strict=True)]
 
     def input(self, patient: Patient) -> Packed:

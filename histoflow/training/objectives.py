@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from histoflow.cohorts.cohort import Patient
 from histoflow.cohorts.targets import Target
 from histoflow.nets.criteria import Criteria, Criterion
 from histoflow.stats.calibration import Calibration, Spread, fit_calibration, fit_spread
+from histoflow.stats.hazards import cumulative_hazard
 from histoflow.training.task import class_weights, validation_scores
 
 
@@ -23,9 +25,13 @@ class Objective:
     """Of the training patients. The loss is divided by it, so that a target that few have still counts in full."""
     mean: float = 0.0
     scale: float = 1.0
+    baselines: tuple[np.ndarray, np.ndarray] | None = None
+    """For survival, where the labels are events: the training hazard by each train and val patient's time."""
 
     @classmethod
     def of(cls, target: Target, place: int, train: Sequence[Patient], val: Sequence[Patient]) -> "Objective":
+        if target.event:
+            return cls._of_survival(*([p.labels[place] or (0, np.nan) for p in part] for part in (train, val)))
         numbers: dict[object, int] = {name: number for number, name in enumerate(target.classes)}
         own, held = (
             np.array([numbers.get(p.labels[place], p.labels[place]) for p in part], float) for part in (train, val)
@@ -37,6 +43,17 @@ class Objective:
         mean, scale = float(known.mean()), float(known.std())
         return cls(0, (own - mean) / scale, (held - mean) / scale, [], len(known) / len(own), mean, scale)
 
+    @classmethod
+    def _of_survival(cls, train: Sequence[object], val: Sequence[object]) -> "Objective":
+        (times, events), (val_times, val_events) = (np.array(part, float).T for part in (train, val))
+        known = ~np.isnan(events)
+        own, held = (cumulative_hazard(times[known], events[known], at) for at in (times, val_times))
+        return cls(0, events, val_events, [], float(known.mean()), baselines=(own, held))
+
+    def criterion(self, rows: np.ndarray, divisor: float) -> Criterion:
+        baselines = self.baselines[0][rows].tolist() if self.baselines else None
+        return Criterion(self.train[rows].tolist(), self.class_weights, divisor * self.known_share, baselines=baselines)
+
     def scores(self, outputs: np.ndarray) -> dict[str, float]:
         """From the network's outputs for the validation patients."""
         known = ~np.isnan(self.val)
@@ -44,7 +61,9 @@ class Objective:
             return {}
         if self.classes:
             return validation_scores(self.val[known].astype(int), np.exp(outputs[known]))
-        return {"val_loss": float(np.mean((outputs[known, 0] - self.val[known]) ** 2) / 2)}
+        baselines = self.baselines[1][known].tolist() if self.baselines else None
+        criterion = Criterion(self.val[known].tolist(), [], known.sum(), baselines=baselines)
+        return {"val_loss": float(criterion(torch.from_numpy(outputs[known])))}
 
     def calibration(self, outputs: np.ndarray, coverage: float) -> Calibration | Spread:
         known = ~np.isnan(self.val)
@@ -68,10 +87,7 @@ class Objectives:
     def criteria(self, rows: np.ndarray, batch_size: int) -> Criteria:
         """For these training patients, who are some of a batch."""
         return Criteria(
-            [
-                Criterion(part.train[rows].tolist(), part.class_weights, batch_size * part.known_share / weight)
-                for part, weight in zip(self.parts, self.weights, strict=True)
-            ]
+            [part.criterion(rows, batch_size / weight) for part, weight in zip(self.parts, self.weights, strict=True)]
         )
 
     def scores(self, outputs: Sequence[np.ndarray]) -> dict[str, float]:

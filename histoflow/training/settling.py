@@ -4,16 +4,21 @@ import numpy as np
 
 from histoflow.nets.predictor import Predictor
 from histoflow.nets.tile_vote import TileVote
-from histoflow.stats.calibration import Calibration, Spread
+from histoflow.stats.calibration import RiskCut, Scaling
 from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.novelty import Novelty, fit_novelty
 from histoflow.training.bag_task import BagTask
 
 
-def settle(task: BagTask, model: Predictor, coverage: float) -> tuple[list[Calibration | Spread], Novelty]:
+def settle(task: BagTask, model: Predictor, coverage: float) -> tuple[list[Scaling], Novelty]:
     _set_vote_thresholds(task, model)
-    outputs = zip(task.objectives, task.validation_outputs(model), strict=True)
-    calibrations = [objective.calibration(own, coverage) for objective, own in outputs]
+    calibrations: list[Scaling] = []
+    for place, (objective, own) in enumerate(zip(task.objectives, task.outputs(model, task.val), strict=True)):
+        if objective.baselines:
+            risks = task.outputs(model, task.train)[place][~np.isnan(objective.train)]
+            calibrations.append(RiskCut(median=float(np.median(risks))))
+        else:
+            calibrations.append(objective.calibration(own, coverage))
     patients, first = [*task.train, *task.val], task.objectives[0]
     points = np.concatenate([model.mean_tile(task.input(patient)) for patient in patients])
     classes = np.nan_to_num(np.append(first.train, first.val), nan=-1) * bool(first.classes)

@@ -38,9 +38,9 @@ def analyse_bags(
         legend, top_title = ("Least attention", "Most"), "Most attended tiles"
         if name in even:
             shown = usual_class(answers, place)
-            about = (config.targets[place].classes or [name])[shown]
+            about = f"like {classes[shown]}" if (classes := config.targets[place].classes) else "from the tile alone"
             values = model.tile_answers(case).targets[place].values[:, shown]
-            legend, top_title = (f"Least like {about}", "Most"), "Highest-scoring tiles"
+            legend, top_title = (f"Least {about}", "Most"), "Highest-scoring tiles"
         overlays.append(Overlay(title=name, legend=legend, top_title=top_title, top=top_corners(coords, values)))
         maps[str(place)] = percentiles(values)
     details = {"imputed": [model.imputed(covariates)]} if config.covariates else {}
@@ -77,6 +77,11 @@ def _warnings(model: Model, covariates: Mapping[str, object], answers: Answers) 
 def _section(model: Model, place: int, answer: Answer) -> Section:
     target, values = model.config.targets[place], answer.values[0]
     coverage = f"{model.config.coverage(place):.0%}"
+    if target.event:
+        note = f"A hazard ratio of {np.exp(min(values[0], 700)):.3g} against the median training patient."
+        return Section(
+            title=f"Survival ({target.name})", headline=f"{'high' if values[0] > 0 else 'low'} risk", notes=[note]
+        )
     if answer.sets is None or answer.called is None:
         ends = np.asarray(answer.bounds)[0]
         known = f"{coverage} prediction interval: {ends[0]:.4g} to {ends[1]:.4g}."

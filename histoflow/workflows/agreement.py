@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import shapely
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient
-from histoflow.cohorts.labels import label_key
-from histoflow.errors import HistoflowError, listed
+from histoflow.cohorts.outlined import areas_of_class
+from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, tile_side
 from histoflow.inference.agreement import attention_score, high_attention_overlap, is_consistent
 from histoflow.inference.answers import Answers
@@ -49,14 +48,7 @@ def read_tumours(folder: Path, bags: BagSet, names: Sequence[str]) -> dict[str, 
         if bag.coords is None:
             raise HistoflowError(f"{bags.files[slide]}: has no coords, so its attention cannot be set against outlines")
         drawn[slide] = read_slide_outlines(files, tuple(bag.origin.get("scanned_corner", (0, 0))))
-    classes = {label_key(label) for areas in drawn.values() for label in areas}
-    wanted = set(map(label_key, names)) or (classes if len(classes) == 1 else set(filter(_TUMOUR.fullmatch, classes)))
-    if not wanted & classes:
-        raise HistoflowError(
-            f"{folder}: say with --tumour which outlines are tumour; there are {listed(sorted(classes))}"
-        )
-    parts = {slide: [area for name, area in own.items() if label_key(name) in wanted] for slide, own in drawn.items()}
-    return {slide: shapely.union_all(areas) for slide, areas in parts.items() if areas}
+    return areas_of_class(drawn, names, _TUMOUR, f"{folder}: say with --tumour")
 
 
 def with_attention_scores(

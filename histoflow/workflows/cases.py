@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from histoflow.cohorts.cohort import join_cohort
 from histoflow.cohorts.covariates import Covariate
-from histoflow.cohorts.tables import Table, Value, read_table
+from histoflow.cohorts.tables import Label, Table, read_table
 from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.bags import BAG_SUFFIXES, Bag, read_bag
@@ -30,8 +30,11 @@ class Cases:
     mpps: dict[str, float]
     excluded: dict[str, list[str]]
 
-    def labels(self, target: Target) -> Mapping[str, Value] | None:
-        return target.read(self.table) if self.table and self.table.sheet.has(target.name) else None
+    def labels(self, target: Target) -> Mapping[str, Label] | None:
+        """Outcomes in time are not copied, since their coding may need options that only `evaluate` has."""
+        return (
+            target.read(self.table) if self.table and self.table.sheet.has(target.name) and not target.event else None
+        )
 
     def covariates(self, covariates: Sequence[Covariate]) -> dict[str, dict[str, object]]:
         """By patient. A table must have every covariate's column; with no table, all are missing."""

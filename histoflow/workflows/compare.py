@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
+from histoflow.workflows import options
 from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
 
 
@@ -12,13 +13,14 @@ from histoflow.workflows.options import PathLike, Paths, Result, as_paths, comma
 def compare(
     files: Annotated[Paths, "two or more prediction files for the same patients"],
     *,
-    target: Annotated[str, "the label column; one at a time"],
+    target: Annotated[str, "the label column, or the column of survival times; one at a time"],
+    event: options.Event = None,
     out: Annotated[PathLike | None, "also write the table to this CSV file"] = None,
     positive: Annotated[str | None, "the positive class for AUPRC (default: the first file's last class)"] = None,
     against_first: Annotated[bool, "compare the first file with each other one, and not every pair"] = False,
     shared_only: Annotated[bool, "leave out patients who are not in every file"] = False,
 ) -> Result:
-    """Test whether models differ on the same patients: in AUROC, or in the mean error of a number.
+    """Test whether models differ on the same patients: in AUROC, in C-index, or in the mean error of a number.
 
     With more than one pair, read the p-values with Holm's correction.
     """
@@ -34,7 +36,7 @@ def compare(
 
     names = [f"{path} ({place + 1})" if paths.count(path) > 1 else str(path) for place, path in enumerate(paths)]
     models = aligned(
-        {name: read_predictions(path, target) for name, path in zip(names, paths, strict=True)},
+        {name: read_predictions(path, target, event) for name, path in zip(names, paths, strict=True)},
         positive=positive,
         shared_only=shared_only,
     )

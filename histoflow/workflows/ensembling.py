@@ -34,7 +34,8 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
         held_out = _shared_test([read_held_out(store, member.run_id) for member in members], model.config)
         with job_run(store, f"ensemble {name}", [member.model_id for member in members]) as run:
             run.log_params("job", {"command": "ensemble", "members": " ".join(uris)})
-            result = describe_task(model.config.targets, model.config.covariates) | {"members": uris}
+            result: Result = describe_task(model.config.targets, model.config.covariates)
+            result["members"] = uris
             findings, dataset = Findings(None), None
             if held_out:
                 log_held_out(run, held_out)
@@ -45,7 +46,7 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
             else:
                 say("The members share no test set, so there are no scores; use `evaluate` on a held-out cohort")
             result |= publish_findings(run, findings, Path(out) if out else None)
-            return result | publish_model(run, model, name, findings, dataset)
+            return result | publish_model(run, model, name, result["metrics"], dataset)
 
 
 def _shared_test(tests: list[HeldOut | None], config: ModelConfig) -> HeldOut | None:

@@ -16,6 +16,8 @@ def evaluate(
     by: options.By = (),
     out: options.OutFolder = None,
     target: Annotated[Words, "the label columns, in the model's order, if they are not named as in training"] = (),
+    event: Annotated[str | None, "for survival: the event column, if it is not named as in training"] = None,
+    event_value: options.EventValue = None,
     differentials: Annotated[str | None, "a column of clinical differentials, as in 'lung; breast'"] = None,
     outlines: Annotated[PathLike | None, "folder of tumour outlines, to score attention against"] = None,
     tumour: Annotated[Words, "the class of outline that is tumour, if that is not plain; repeatable"] = (),
@@ -38,6 +40,11 @@ def evaluate(
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
     model.require_patient_model(uri)
+    coded = [
+        t.model_copy(update={"event": event or t.event, "event_value": event_value}) if t.event else t
+        for t in model.config.targets
+    ]
+    model.config = model.config.model_copy(update={"targets": coded})
     data = read_bagged(Path(table), as_paths(features))
     extras = Extras(as_words(by), differentials, Path(outlines) if outlines else None, as_words(tumour), tsne)
     return run_evaluation(model, located, data, as_words(target), extras, out=folder, different_people=different_people)

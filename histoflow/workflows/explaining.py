@@ -55,7 +55,7 @@ def run_explanation(
         raise HistoflowError(f"--target {about}: the model predicts {listed(model.config.targets)}")
     place = keys.index(column_key(about)) if about else 0
     target = model.config.targets[place]
-    classes, labels = target.classes or [target.name], cases.labels(target) or {}
+    classes, labels = target.classes or ["risk" if target.event else target.name], cases.labels(target) or {}
     shown = int(class_numbers([show], classes, "--show")[0]) if show else None
     review: list[ReviewTile] = []
     scales: dict[str, float] = {}
@@ -65,7 +65,7 @@ def run_explanation(
         found = explain_patient(model, Case.of([each.bags for each in loaded], covariates), place, shown, patient)
         predicted, value = classes[found.predicted], found.values[found.shown]
         answer = f"{predicted}; P({classes[found.shown]}) = {value:.3f}" if target.classes else f"{value:.4g}"
-        title = f"predicted {target.name}: {answer}"
+        title = f"predicted {'risk' if target.event else target.name}: {answer}"
         # As in the paper, a patient known to be wrongly predicted gives no review tiles.
         reviewed = bool(target.classes) and labels.get(patient, predicted) == predicted
         for slide_id, each, rows in zip(cases.patients[patient], loaded, found.slices, strict=True):

@@ -23,7 +23,7 @@ from histoflow.inference.model import Fitted, Model
 from histoflow.nets.predictor import Predictor, network_class
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
-from histoflow.stats.calibration import Calibration, Spread, conformal_quantile
+from histoflow.stats.calibration import Calibration, RiskCut, Scaling, conformal_quantile
 from histoflow.tracking.runs import Run
 from histoflow.tracking.seen import Seen
 from histoflow.training.bag_task import BagTask
@@ -90,8 +90,11 @@ class Problem:
         return Model(config, [Fitted(predictor, novelty)], {})
 
 
-def say_if_too_few(label: str, calibration: Calibration | Spread) -> None:
-    if conformal_quantile(np.zeros(calibration.cases), calibration.coverage) is None:
+def say_if_too_few(label: str, calibration: Scaling) -> None:
+    if (
+        not isinstance(calibration, RiskCut)
+        and conformal_quantile(np.zeros(calibration.cases), calibration.coverage) is None
+    ):
         result = (
             "every prediction set holds all classes" if isinstance(calibration, Calibration) else "there is no interval"
         )

@@ -15,7 +15,14 @@ from histoflow.features.folder import bag_files
 from histoflow.files import digest_of
 from histoflow.progress import say
 
-SCORE_TABLES = ("predictions.csv", "subgroups.csv", "shortcuts.csv", "consistency.csv", "attention.csv")
+SCORE_TABLES = (
+    "predictions.csv",
+    "subgroups.csv",
+    "shortcuts.csv",
+    "consistency.csv",
+    "attention.csv",
+    "risk_groups.csv",
+)
 _OUTPUT_TABLES = (*SCORE_TABLES, "split.csv", "folds.csv")
 
 
@@ -58,13 +65,17 @@ def assignment_rows(
     cohort: Cohort, question: Question, column: str, values: Mapping[str, str], also: Sequence[str]
 ) -> list[dict[str, object]]:
     """A table that the commands take as it is, with each patient's split or fold in `column`."""
-    table, names = cohort.table, [target.name for target in question.targets]
+    table, names = cohort.table, [name for target in question.targets for name in target.cells(None)]
     copied = [*site_columns(table, question), *table.columns(also)]
     taken = set(map(column_key, ("slide_id", "patient_id", column, *names, *(c.name for c in question.covariates))))
     others = {column_key(name): (name, table.subgroups(name)) for name in copied if column_key(name) not in taken}
     return [
         {"slide_id": slide, "patient_id": patient.id}
-        | dict(zip(names, patient.labels, strict=True))
+        | {
+            k: v
+            for target, own in zip(question.targets, patient.labels, strict=True)
+            for k, v in target.cells(own).items()
+        }
         | {each.name: patient.covariates.get(each.name) for each in question.covariates}
         | {name: own.get(patient.id) for name, own in others.values()}
         | {column: values[patient.id]}

@@ -59,7 +59,7 @@ def run_training(
         findings = Findings(predictions, scores, tables, shortcuts, question.group)
         result |= describe_calibration(fitted.config) | publish_findings(run, findings, out)
         complete = _complete(fitted, problem, split.train + split.val, run)
-        return result | publish_model(run, complete, name, findings, dataset)
+        return result | publish_model(run, complete, name, result["metrics"], dataset)
 
 
 def run_crossval(
@@ -97,7 +97,9 @@ def run_crossval(
             run.log_metrics(result["metrics"], dataset=dataset)
             return result
         ensemble = combine(models, lambda first, second: first[1].name == second[1].name)
-        return result | publish_model(run, _complete(ensemble, problem, cohort.patients, run), name, findings, dataset)
+        return result | publish_model(
+            run, _complete(ensemble, problem, cohort.patients, run), name, result["metrics"], dataset
+        )
 
 
 @contextmanager

@@ -18,6 +18,9 @@ Result = dict[str, Any]
 Table = Annotated[PathLike, "CSV, TSV or xlsx with slide_id, and patient_id if a patient has several slides"]
 Features = Annotated[Paths, "folder of bags; repeat it for an ensemble of several backbones"]
 Targets = Annotated[Words, "the table's label column, or several, as in origin,nature"]
+Time = Annotated[str | None, "for survival: the column of times to the event or to censoring"]
+Event = Annotated[str | None, "for survival: the column that says whether the event happened"]
+EventValue = Annotated[str | None, "the value that means the event, if that is not plain"]
 Covariates = Annotated[Words, "columns that the model takes beside the slides, as in age,sex"]
 Group = Annotated[str | None, "a column, such as site, whose patients stay on one side of every split"]
 By = Annotated[Words, "also score each value of these columns, such as cohort or specimen"]
@@ -32,7 +35,8 @@ Name = Annotated[str | None, "register the result as a new version of this model
 OutFolder = Annotated[PathLike | None, "also write predictions, metrics and plots to this folder"]
 Positive = Annotated[str | None, "which of two classes counts as positive"]
 Settings = Annotated[Words, "fix a model setting, as in max_epochs=20; repeatable"]
-Seed = Annotated[int, Interval(ge=0, lt=2**32), "seeds the split, the weights and the search"]
+SEEDS = Interval(ge=0, lt=2**32)
+Seed = Annotated[int, SEEDS, "seeds the split, the weights and the search"]
 Stain = Annotated[Literal["none", "macenko"], "stain normalisation: none or macenko"]
 Weights = Annotated[Words, "a backbone's local weights, as FILE or, with several backbones, NAME=FILE; repeatable"]
 Device = Annotated[str, "auto, cpu, cuda or cuda:N"]
@@ -72,6 +76,13 @@ def as_paths(paths: Paths) -> list[Path]:
 
 def as_words(words: Words) -> list[str]:
     return [words] if isinstance(words, str) else list(words)
+
+
+def check_out_file(out: PathLike, table: PathLike | None) -> None:
+    if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
+        raise HistoflowError(f"--out {out}: name a .csv file")
+    if table and Path(out).resolve() == Path(table).resolve():
+        raise HistoflowError(f"--out {out} would overwrite the table; choose another file")
 
 
 def check_model_name(name: str | None) -> None:

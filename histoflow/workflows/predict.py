@@ -5,13 +5,15 @@ from typing import Annotated
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options
-from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
 
 
 @command
 def predict(
     uri: options.Uri,
-    inputs: Annotated[Paths, "slides or bags (images for a tile model), or folders to search for them"],
+    inputs: Annotated[
+        Paths, "slides or bags (images for a tile model, a table for a Cox model), or folders to search for them"
+    ],
     *,
     out: Annotated[PathLike, "the CSV file to write"],
     table: Annotated[PathLike | None, "table that groups slides into patients, and gives covariates and mpp"] = None,
@@ -21,22 +23,26 @@ def predict(
 
     A patient with a slide that fails gets no prediction, and is reported once the others are done.
     """
-    if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
-        raise HistoflowError(f"--out {out}: name a .csv file")
-    if table and Path(out).resolve() == Path(table).resolve():
-        raise HistoflowError(f"--out {out} would overwrite the table; choose another file")
+    check_out_file(out, table)
     paths = as_paths(inputs)
     if absent := [path for path in paths if not path.exists()]:
         raise HistoflowError(f"{absent[0]}: no such file or folder")
 
     from histoflow.hardware import pick_device
-    from histoflow.inference.storage import load_model
+    from histoflow.inference.cox_model import CoxModel
+    from histoflow.inference.kinds import load_any
+    from histoflow.inference.til_model import TilModel
     from histoflow.tracking.models import locate_model
     from histoflow.workflows.cases import find_cases
-    from histoflow.workflows.prediction import run_prediction, run_tile_prediction
+    from histoflow.workflows.prediction import run_cox_prediction, run_prediction, run_tile_prediction
 
     with locate_model(str(uri)) as located:
-        model = load_model(located.folder, pick_device(device))
+        model = load_any(located.folder, pick_device(device))
+        if isinstance(model, TilModel):
+            raise HistoflowError(f"{uri}: this model gives the lymphocyte index; use `histoflow til`")
+        if isinstance(model, CoxModel):
+            check_out_file(out, paths[0])
+            return run_cox_prediction(model, located, [*paths, *([Path(table)] if table else [])], Path(out))
         if model.config.unit == "tile":
             return run_tile_prediction(model, located, paths, Path(out))
         return run_prediction(model, located, find_cases(paths, Path(table) if table else None), Path(out))

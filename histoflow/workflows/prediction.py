@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from histoflow.cohorts.records import read_records
 from histoflow.cohorts.tile_folders import slides_by_name
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
 from histoflow.features.images import IMAGE_SUFFIXES, Tile
 from histoflow.inference.answers import Answers, stacked
+from histoflow.inference.cox_model import CoxModel
 from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
@@ -71,6 +73,23 @@ def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: 
     rows = [row | {"model_id": located.model_id} for row in replace(predictions, id_column="tile").rows()]
     write_csv(out, rows)
     return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute())}
+
+
+def run_cox_prediction(model: CoxModel, located: Located, tables: list[Path], out: Path) -> Result:
+    records = read_records(tables, model.terms[0].name)
+    columns = {term.name: records.values(term, averaged=term.name == model.marker) for term in model.terms}
+    rows, failures = [], {}
+    for patient in records.patients:
+        try:
+            answer = model.answer({name: own.get(patient) for name, own in columns.items()})
+            rows.append({"patient_id": patient} | answer | {"model_id": located.model_id})
+        except HistoflowError as error:
+            failures[patient] = f"{tables[0]}: {patient}: {error}"
+    write_csv(out, rows)
+    result = {"model_uri": located.pinned_uri, "predictions": rows, "failed": failures, "out": str(out.absolute())}
+    if failures:
+        raise PartialFailureError(batch_failure(list(failures.values()), len(records.patients), "patients"), result)
+    return result
 
 
 def _each(patients: list[str], predict_one: Callable[[str], Answers]) -> tuple[dict[str, Answers], dict[str, str]]:

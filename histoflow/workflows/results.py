@@ -18,6 +18,7 @@ from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.reports.files import flat_metrics, write_csv
 from histoflow.reports.score_plots import PLOTS, save_plots
 from histoflow.stats.bootstrap import Estimate
+from histoflow.stats.calibration import RiskCut
 from histoflow.tracking.models import log_model
 from histoflow.tracking.registry import register
 from histoflow.tracking.runs import Dataset, Run
@@ -40,9 +41,8 @@ class Findings:
     """The column that the split kept whole."""
 
 
-def publish_model(run: Run, model: AnyModel, name: str | None, findings: Findings, dataset: Dataset | None) -> Result:
+def publish_model(run: Run, model: AnyModel, name: str | None, metrics: Result, dataset: Dataset | None) -> Result:
     model_id = log_model(run, model)
-    metrics = flat_metrics(findings.scores)
     run.log_metrics(metrics, model_id=model_id, dataset=dataset)
     result = {"model_uri": f"models:/{model_id}", "model_id": model_id, "takes_slides": takes(model) == "slides"}
     if name is None:
@@ -63,12 +63,13 @@ def publish_findings(run: Run, findings: Findings, out: Path | None, *, tsne: bo
             ]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        if findings.predictions:
+            write_json(folder / "metrics.json", metrics)
+            if groups := save_plots(findings.predictions, findings.scores, folder, tsne=tsne):
+                result["risk_groups"] = tables["risk_groups.csv"] = groups
         for file, rows in tables.items():
             if rows:
                 write_csv(folder / file, rows)
-        if findings.predictions:
-            write_json(folder / "metrics.json", metrics)
-            save_plots(findings.predictions, findings.scores, folder, tsne=tsne)
         run.log_folder(folder)
         if out:
             _replace_results(out, folder)
@@ -87,6 +88,7 @@ def describe_task(targets: Sequence[Target], covariates: Sequence[Covariate] = (
         result = {"target": first.name, "classes": first.classes}
         result |= {"positive_class": first.classes[1]} if len(first.classes) == 2 else {}
     extras = {
+        "event": next((target.event for target in targets if target.event), None),
         "merged_into_others": {target.name: target.merged for target in targets if target.merged},
         "covariates": {each.name: each.levels for each in covariates},
     }
@@ -99,6 +101,8 @@ def describe_calibration(config: ModelConfig) -> Result:
         return {}
     rows = []
     for target, own in zip(config.targets, config.members[0].calibrations, strict=True):
+        if isinstance(own, RiskCut):
+            continue
         rows.append({"target": target.name, "validation_cases": own.cases, "coverage": own.coverage})
         rows[-1] |= {"temperature": getattr(own, "temperature", None)}
         rows[-1] |= {"threshold": getattr(own, "threshold", None) if len(target.classes) == 2 else None}

@@ -10,20 +10,24 @@ from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths
 @command
 def study(
     definition: Annotated[
-        PathLike, "a study's YAML file, or a shipped one: ctmil-paper, ctmil-small, deeppmd-paper, from-bags"
+        PathLike, "a YAML file, or ctmil-paper, ctmil-small, deeppmd-paper, g-ai-til-paper or from-bags"
     ],
     *,
     out: Annotated[PathLike | None, "folder for bags, predictions and report.html (default: the study's name)"] = None,
     table: Annotated[PathLike | None, "the table of all cohorts"] = None,
     slides: Annotated[Paths, "folder of slides; repeatable"] = (),
     features: Annotated[Paths, "folder of existing bags, in place of slides and backbones; repeatable"] = (),
-    tiles: Annotated[PathLike | None, "folder of labelled tiles to train the detector on"] = None,
+    tiles: Annotated[
+        PathLike | None, "folder of labelled tiles for the detector, or for both stages of the TIL index"
+    ] = None,
     detector: Annotated[str | None, "a trained detector's URI, in place of training one"] = None,
     target: options.Targets = (),
     covariates: options.Covariates = (),
     group: options.Group = None,
     by: options.By = (),
-    outlines: Annotated[PathLike | None, "folder of tumour outlines, to score attention against"] = None,
+    outlines: Annotated[
+        PathLike | None, "folder of outlines, to score attention against or to cut TIL tiles by"
+    ] = None,
     development: Annotated[Words, "the cohort to train on; the table's other cohorts are external. Repeatable"] = (),
     name: Annotated[str | None, "the start of every registered model's name"] = None,
     weights: options.Weights = (),
@@ -33,7 +37,9 @@ def study(
 
     Options replace what the file says. Run again after an interruption, it carries on.
     """
+    from histoflow.catalog import shipped_or_own
     from histoflow.workflows.studies.plan import read_plan
+    from histoflow.workflows.studies.til_plan import is_til_study, read_til_plan
 
     given = {
         "table": table and Path(table).absolute(),
@@ -48,7 +54,15 @@ def study(
         "name": name,
         "weights": as_words(weights),
     }
-    plan = read_plan(str(definition), {key: value for key, value in given.items() if value}, tiles, detector)
+    given = {key: value for key, value in given.items() if value}
+    if is_til_study(path := shipped_or_own(str(definition), "models/studies", "study")):
+        others = {"tiles": tiles and Path(tiles).absolute(), "detector": detector}
+        til_plan = read_til_plan(path, given | {key: value for key, value in others.items() if value})
+
+        from histoflow.workflows.studies.til_running import run_til_study
+
+        return run_til_study(til_plan, Path(out or til_plan.name).absolute(), device)
+    plan = read_plan(str(definition), given, tiles, detector)
 
     from histoflow.workflows.studies.running import run_study
 

@@ -48,23 +48,27 @@ def read_candidates(
     models: Sequence[str], weights: Sequence[str], settings: Sequence[str], seed: int = 0
 ) -> list[Candidate]:
     """All weights are loaded first, so that a gated model is refused before hours go into the others."""
-    kinds = {name: _kind(name) for name in models}
-    known = {key for kind in kinds.values() for key in load_variant(kind, (), "tiles").values()}
     files = weight_files(list(dict.fromkeys(map(backbone_of, models))), weights)
     candidates = []
-    for name, kind in kinds.items():
-        # A setting that only some of the models have is no fault in the others.
-        others = known - load_variant(kind, (), "tiles").values().keys()
-        variant = load_variant(
-            kind, [text for text in settings if text.partition("=")[0].strip() not in others], "tiles"
-        )
+    for name, variant in read_variants(models, settings).items():
         if variant.architecture in OWN_BODIES:
-            backbone = _gastric(kind, variant, files[_GASTRIC_TRUNK], seed)
-            candidates.append(Candidate(kind, backbone, variant))
+            backbone = _gastric(_kind(name), variant, files[_GASTRIC_TRUNK], seed)
+            candidates.append(Candidate(backbone.name, backbone, variant))
         else:
             backbone = pretrained_backbone(backbone_of(name), files[backbone_of(name)])
-            candidates.append(Candidate(f"{backbone.name}-{kind}", backbone, variant))
+            candidates.append(Candidate(f"{backbone.name}-{_kind(name)}", backbone, variant))
     return candidates
+
+
+def read_variants(models: Sequence[str], settings: Sequence[str]) -> dict[str, Variant]:
+    """A setting that only some of the models have is no fault in the others."""
+    keys = {name: load_variant(_kind(name), (), "tiles").values().keys() for name in models}
+    variants = {}
+    for name, own in keys.items():
+        others = set().union(*keys.values()) - own
+        kept = [text for text in settings if text.partition("=")[0].strip() not in others]
+        variants[name] = load_variant(_kind(name), kept, "tiles")
+    return variants
 
 
 def require_two_classes(candidates: Sequence[Candidate], classes: Sequence[str]) -> None:

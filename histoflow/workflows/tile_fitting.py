@@ -9,7 +9,7 @@ import torch
 
 from histoflow.cohorts.targets import Target
 from histoflow.cohorts.tile_folders import LabelledTile
-from histoflow.features.backbones import Backbone
+from histoflow.features.backbones import OWN_BODIES, Backbone
 from histoflow.features.folder import recipe_file
 from histoflow.features.g_til_cnn import BRANCHES, GTilCnn
 from histoflow.features.images import Tile
@@ -85,7 +85,8 @@ def fit_tiles(job: TileJob, candidate: Candidate, parts: Parts, classes: list[st
     logs = head.tile_outputs(Packed(torch.from_numpy(on_val), None, [len(on_val)]))[0].numpy()
     calibration = fit_calibration(labels["train"], labels["val"], logs, fit.variant.training.coverage)
     say_if_too_few(candidate.name, calibration)
-    if len(classes) == 2:
+    # The gastric networks keep the threshold of balanced classes, which is their paper's and rests on no few tiles.
+    if len(classes) == 2 and candidate.variant.architecture not in OWN_BODIES:
         threshold = youden_threshold(labels["val"] == 1, calibration.probabilities(logs)[:, 1])
         calibration = calibration.model_copy(update={"threshold": threshold})
     # A fine-tuned backbone has learnt its training tiles, so they would make every new tile look far away.

@@ -96,7 +96,7 @@ def run_tile_training(
         fitted.config = fitted.config.model_copy(update={"non_lesion": non_lesion})
         result["threshold"] = fitted.config.threshold(0) if len(classes) == 2 else None
         model: AnyModel = lesion.paired(fitted, geometry, splits[0]["train"]) if lesion and geometry else fitted
-        return result | publish_model(run, model, name, findings, dataset)
+        return result | publish_model(run, model, name, result["metrics"], dataset)
 
 
 def _splits(tiles: list[LabelledTile], design: Design, seed: int, found: TileSet) -> Sequence[Parts]:

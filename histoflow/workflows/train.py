@@ -11,7 +11,10 @@ def train(
     table: options.Table,
     *,
     features: options.Features,
-    target: options.Targets,
+    target: options.Targets = (),
+    time: options.Time = None,
+    event: options.Event = None,
+    event_value: options.EventValue = None,
     covariates: options.Covariates = (),
     model: options.ModelName = "amil",
     trials: options.Trials = 0,
@@ -32,15 +35,17 @@ def train(
     It uses the table's split column, or draws a stratified 70:10:20 split of patients. Run again after an
     interruption, it carries on.
     """
-    from histoflow.cohorts.question import Asked
+    from histoflow.cohorts.question import Asked, survival_target
     from histoflow.cohorts.splits import split_cohort
     from histoflow.training.variants import load_variant
     from histoflow.workflows.inputs import check_out_folder, read_bagged
 
     check_model_name(name)
-    variant = load_variant(model, as_words(set))
+    variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
     data = read_bagged(Path(table), as_paths(features))
-    question, cohort = data.asked(Asked(target, covariates, group, positive, numeric, categorical, merge_rare))
+    question, cohort = data.asked(
+        Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
+    )
     cohort, split = split_cohort(cohort, seed)
     folder = Path(out) if out else None
     check_out_folder(folder, Path(table))

@@ -45,9 +45,9 @@ class StudySlides:
         table = read_table(plan.table, found)
         check_before_extraction(plan, table, found)
         models = [*plan.backbones, *(plan.detector.models if plan.detector else ())]
-        if stray := [text for text in plan.weights if "=" not in text or text not in _weights_for(plan, models)]:
+        if stray := [text for text in plan.weights if "=" not in text or text not in weights_for(plan.weights, models)]:
             raise HistoflowError(f"--weights {stray[0]}: give NAME=FILE, for one of the study's backbones")
-        for name, file in weight_files(plan.backbones, _weights_for(plan, plan.backbones)).items():
+        for name, file in weight_files(plan.backbones, weights_for(plan.weights, plan.backbones)).items():
             pretrained_backbone(name, file)  # a gated one is refused now, and not after the detector is trained
         wanted = set(table.slide_ids)
         return cls(table, {name: path for name, path in found.items() if name in wanted})
@@ -66,7 +66,7 @@ class StudySlides:
             model=section.models,
             positive=section.positive,
             stain=section.stain,
-            weights=_weights_for(plan, section.models),
+            weights=weights_for(plan.weights, section.models),
             input_px=plan.extraction.input_px,
             trials=section.trials,
             set=assignments(section.set),
@@ -83,7 +83,12 @@ class StudySlides:
         out = steps.out / "features" / ("" if len(plan.backbones) > 1 else plan.inputs[0])
         try:
             result = _extract(
-                steps, list(self.files.values()), out, plan.backbones, _weights_for(plan, plan.backbones), detector
+                steps,
+                list(self.files.values()),
+                out,
+                plan.backbones,
+                weights_for(plan.weights, plan.backbones),
+                detector,
             )
         except PartialFailureError as error:
             if not error.result["tiles"]:
@@ -109,7 +114,9 @@ class StudySlides:
 
     def _finetune(self, steps: Steps, name: str, base: str, cases: StudyCases, plain: Path) -> Result:
         plan, mpps, settings = steps.plan, self.table.mpps(), steps.plan.extraction
-        candidates = read_candidates([base + FINETUNED], _weights_for(plan, [base]), assignments(plan.finetuning))
+        candidates = read_candidates(
+            [base + FINETUNED], weights_for(plan.weights, [base]), assignments(plan.finetuning)
+        )
         job = TileJob(
             candidates, settings.mpp, settings.stain, settings.input_px, 0, plan.seed, pick_device(steps.device)
         )
@@ -159,6 +166,6 @@ def _extract(
     )
 
 
-def _weights_for(plan: Plan, models: Sequence[str]) -> list[str]:
+def weights_for(weights: Sequence[str], models: Sequence[str]) -> list[str]:
     names = {catalog_entry(backbone_of(model))[0] for model in models}
-    return [text for text in plan.weights if catalog_entry(text.partition("=")[0])[0] in names]
+    return [text for text in weights if catalog_entry(text.partition("=")[0])[0] in names]

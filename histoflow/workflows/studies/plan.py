@@ -32,11 +32,11 @@ Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 Folders = Annotated[list[Path], BeforeValidator(_as_list)]
 
 
-class _Section(Record):
+class Section(Record):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class Extraction(_Section):
+class Extraction(Section):
     tile_px: int = 512
     mpp: float = 0.5
     stain: Literal["none", "macenko"] = "none"
@@ -44,7 +44,7 @@ class Extraction(_Section):
     input_px: int | None = None
 
 
-class Detection(_Section):
+class Detection(Section):
     """A trained detector's `uri`; or `tiles`, or `outlines` of the study's slides, to train one on."""
 
     uri: str | None = None
@@ -58,7 +58,7 @@ class Detection(_Section):
     set: dict[str, Any] = {}
 
 
-class Arm(_Section):
+class Arm(Section):
     model: str | None = None
     """By default, the arm's own name."""
     backbones: Texts = []
@@ -79,7 +79,7 @@ class Entry(NamedTuple):
     covariates: list[str]
 
 
-class Plan(_Section):
+class Plan(Section):
     name: str
     description: str = ""
     table: Path

@@ -32,7 +32,7 @@ from histoflow.workflows.studies.steps import Steps
 from histoflow.workflows.train import train
 
 # A slide that fails for one of these reasons is an exclusion; any other failure is a fault to look into.
-_ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* tissue tiles)$")
+ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* tissue tiles)$")
 
 
 def run_study(plan: Plan, out: Path, device: str) -> Result:
@@ -47,7 +47,7 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
     with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
         run.log_params("job", {"command": "study", "name": plan.name, "trials": plan.trials, "seed": plan.seed})
         run.log_json("study.json", plan.model_dump(mode="json"))
-        steps = Steps(plan, run, out, device)
+        steps = Steps(run, out, device, plan)
         detector = slides.detector(steps) if slides else None
         folders, failures = (
             slides.bags(steps, detector) if slides else (dict(zip(plan.inputs, plan.features, strict=True)), {})
@@ -62,7 +62,7 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
         outcomes = _models(steps, cases, folders)
         say("== report")
         result = write_report(plan, cases, outcomes, detector, failures, folders, run, out)
-    if slides and (faults := [cause for cause in failures.values() if not _ORDINARY_EXCLUSION.search(cause)]):
+    if slides and (faults := [cause for cause in failures.values() if not ORDINARY_EXCLUSION.search(cause)]):
         message = f"the report is written, but {batch_failure(faults, len(slides.files), 'slides')}"
         raise PartialFailureError(message, result | {"failed": failures})
     return result

@@ -13,8 +13,7 @@ from histoflow.workflows.studies.plan import Plan
 
 
 @dataclass(frozen=True)
-class Steps:
-    plan: Plan
+class Ledger:
     run: Run
     out: Path
     device: str
@@ -27,3 +26,8 @@ class Steps:
         say(f"== {name}")
         write_json(record, result := step())
         return result
+
+
+@dataclass(frozen=True)
+class Steps(Ledger):
+    plan: Plan

@@ -1,0 +1,62 @@
+"""Where in its tiles G-TIL-CNN sees lymphocytes, and how that overlaps with their outlines."""
+
+import numpy as np
+import shapely
+import torch
+from shapely.geometry.base import BaseGeometry
+from torch import Tensor
+
+from histoflow.errors import HistoflowError
+from histoflow.features.encoder import as_tensor
+from histoflow.features.g_til_cnn import GTilCnn
+from histoflow.features.pipeline import prepared, slide_stains
+from histoflow.inference.til_model import Scan, TilModel
+from histoflow.inference.tiles import as_detector, tile_recipe
+from histoflow.slides.slide import Slide
+from histoflow.slides.tiling import Tiling, plan_tiles
+
+_SHARE_OF_PEAK = 0.5
+
+
+class GradCam:
+    """On the fused features. The head is linear in their mean, so the gradient is its weights and needs no backward."""
+
+    def __init__(self, model: TilModel) -> None:
+        detector, parts = as_detector(model.til, "the TIL stage")
+        body, self._model = getattr(parts[detector.weights], "body", None), model
+        if not isinstance(body, GTilCnn):
+            raise HistoflowError(
+                "--outlines scores the attention of a g-til-cnn, but this model's TIL stage is another"
+            )
+        self._body, self._weights = body, torch.from_numpy(parts[detector.head].weight[1]).float()  # type: ignore[union-attr]
+
+    @torch.inference_mode()
+    def maps(self, pixels: Tensor) -> np.ndarray:
+        """uint8 (n, 3, h, w) to (n, h / 16, w / 16)."""
+        return torch.einsum("nchw,c->nhw", self._body.fused(pixels / 255)[0], self._weights).relu().numpy()
+
+    def overlap(self, slide: Slide, scan: Scan, outlined: BaseGeometry) -> tuple[float, float] | None:
+        """IoU and Dice within the lesion tiles. Attention counts from half of the slide's 99th percentile."""
+        config, look = self._model.config, tile_recipe(self._model.til)
+        coords, side = scan.coords[scan.is_lesion], int(scan.side[0])
+        if not len(coords):
+            return None
+        stains = (
+            slide_stains(slide, plan_tiles(slide, tile_px=config.tile_px, mpp=config.mpp))
+            if look.stain_target
+            else None
+        )
+        maps = np.concatenate(
+            self._model.extractor().map_batches(
+                slide,
+                Tiling.of(slide, coords, side, config.tile_px),
+                lambda tiles: self.maps(prepared(as_tensor(tiles), look, 1, stains)),
+                None,
+            )
+        )
+        steps = (np.arange(maps.shape[1]) + 0.5) * 16 * side / look.input_px
+        shapely.prepare(outlined)
+        inside = shapely.contains_xy(outlined, coords[:, :1, None] + steps, coords[:, 1:, None] + steps[:, None])
+        attended = maps > _SHARE_OF_PEAK * np.percentile(maps, 99)
+        both, either = int((inside & attended).sum()), int((inside | attended).sum())
+        return (both / either, 2 * both / (both + either)) if either else None

@@ -1,0 +1,31 @@
+"""A survival model's low and high risk groups among held-out patients."""
+
+from pathlib import Path
+from typing import Any
+
+from histoflow.inference.predictions import Predictions
+from histoflow.reports.files import flat_metrics
+from histoflow.reports.pages import p_value
+from histoflow.reports.survival_plots import save_curves
+from histoflow.stats.kaplan_meier import Curve, log_rank
+
+
+def save_risk_groups(part: Predictions, title: str, path: Path) -> list[dict[str, Any]]:
+    """Draws their curves, and returns a row for each."""
+    times, events, groups = part.truth[:, 0], part.truth[:, 1] > 0, part.risk_groups
+    curves = {
+        name: Curve.of(times[groups == name], events[groups == name]) for name in ("low", "high") if name in groups
+    }
+    _, p = log_rank(times, events, groups) or (None, None)
+    save_curves(
+        {f"{name} risk": own for name, own in curves.items()},
+        part.target.name,
+        f"{title}; log-rank p: {p_value(p)}",
+        path,
+    )
+    return [
+        {"risk_group": name, "patients": len(curve.times), "events": int(curve.events.sum())}
+        | flat_metrics({"median": curve.median()})
+        | {"log_rank_p": p}
+        for name, curve in curves.items()
+    ]

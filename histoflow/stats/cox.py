@@ -1,0 +1,117 @@
+"""Cox regression by lifelines, with Efron's ties, and its validation on the same patients."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from lifelines import CoxPHFitter
+from lifelines.exceptions import ConvergenceError
+from lifelines.statistics import proportional_hazard_test
+from scipy.stats import chi2
+
+from histoflow.stats.bootstrap import Estimate, draw_weights, estimate, resample
+from histoflow.stats.concordance import concordance
+from histoflow.stats.hazards import cumulative_hazard, refit_cox
+
+OPTIMISM_DRAWS = 200
+CALIBRATION_FOLDS = 10
+# A standard error this large, for one deviation of its column, means that the coefficient is on its way to infinity.
+_LARGEST_ERROR = 10
+
+
+@dataclass(frozen=True)
+class CoxFit:
+    times: np.ndarray
+    events: np.ndarray
+    columns: np.ndarray
+    coefficients: np.ndarray
+    errors: np.ndarray
+    """NaN for a coefficient that has no finite estimate."""
+    log_likelihood: float | None
+    fitter: CoxPHFitter | None
+
+    @classmethod
+    def of(cls, times: np.ndarray, events: np.ndarray, columns: np.ndarray) -> "CoxFit":
+        frame = _frame(times, events, columns)
+        with warnings.catch_warnings(action="ignore"):  # what they warn of is tested here
+            try:
+                fitter = CoxPHFitter().fit(
+                    frame, "time", "event", fit_options={"precision": 1e-9, "r_precision": 1e-13}
+                )
+            except (ConvergenceError, ValueError, np.linalg.LinAlgError):
+                ranking = refit_cox(times, events, columns, np.ones(len(times)))
+                return cls(times, events, columns, ranking, np.full(len(ranking), np.nan), None, None)
+        errors = fitter.standard_errors_.to_numpy()
+        errors = np.where(errors * columns.std(axis=0) < _LARGEST_ERROR, errors, np.nan)
+        return cls(times, events, columns, fitter.params_.to_numpy(), errors, float(fitter.log_likelihood_), fitter)
+
+    @property
+    def is_finite(self) -> bool:
+        return not np.isnan(self.errors).any()
+
+    @property
+    def risks(self) -> np.ndarray:
+        return (self.columns - self.columns.mean(axis=0)) @ self.coefficients
+
+    def proportional_hazards_p(self) -> list[float | None]:
+        """For each column, from its scaled Schoenfeld residuals against Kaplan-Meier time."""
+        if not self.is_finite:
+            return [None] * len(self.coefficients)
+        with warnings.catch_warnings(action="ignore"):
+            test = proportional_hazard_test(self.fitter, _frame(self.times, self.events, self.columns), "km")
+        return [float(p) if np.isfinite(p) else None for p in test.p_value]
+
+    def c_indexes(self, seed: int) -> tuple[Estimate, Estimate]:
+        """As fitted, and less Harrell's bootstrap estimate of the optimism; the interval moves with it."""
+        times, events, gains = self.times, self.events, []
+        apparent = c_index(times, events, self.risks, seed)
+        for weights in (row for chunk in draw_weights(len(times), seed, OPTIMISM_DRAWS) for row in chunk):
+            risks = self.columns @ refit_cox(times, events, self.columns, weights)
+            gains.append(-np.diff(concordance(times, events, risks, np.stack([weights, np.ones(len(times))])))[0])
+        if apparent.value is None:
+            return apparent, apparent
+        return apparent, Estimate(*np.clip(np.array(apparent) - np.nanmean(gains), 0, 1).tolist())
+
+    def held_out_survival(self, at: np.ndarray, seed: int) -> np.ndarray:
+        """(patients, times), each patient's from a model that was fitted without them."""
+        folds = np.random.default_rng(seed).permutation(len(self.times)) % CALIBRATION_FOLDS
+        found, centred = np.empty((len(folds), len(at))), self.columns - self.columns.mean(axis=0)
+        for held in (folds == fold for fold in set(folds)):
+            risks = np.clip(centred @ refit_cox(self.times, self.events, centred, 1.0 * ~held), -100, 100)
+            hazards = cumulative_hazard(self.times[~held], self.events[~held], at, risks[~held])
+            found[held] = np.exp(-np.outer(np.exp(risks[held]), hazards))
+        return found
+
+
+def c_index(times: np.ndarray, events: np.ndarray, risks: np.ndarray, seed: int = 0) -> Estimate:
+    return estimate(resample(lambda weights: {"c": concordance(times, events, risks, weights)}, len(times), seed)["c"])
+
+
+def likelihood_ratio(fuller: CoxFit, nested: CoxFit | None) -> tuple[float | None, int, float | None]:
+    """Chi-square, its degrees of freedom and p. With no nested model, against no covariates at all."""
+    freedom = fuller.columns.shape[1] - (nested.columns.shape[1] if nested else 0)
+    if fuller.fitter is None or fuller.log_likelihood is None or (nested and nested.log_likelihood is None):
+        return None, freedom, None
+    if nested and nested.log_likelihood is not None:
+        statistic = max(2 * (fuller.log_likelihood - nested.log_likelihood), 0)
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            statistic = float(fuller.fitter.log_likelihood_ratio_test().test_statistic)
+    return statistic, freedom, float(chi2.sf(statistic, freedom))
+
+
+def first_dependent_column(columns: np.ndarray) -> int | None:
+    """One that is constant, or a linear combination of those before it."""
+    centred = columns - columns.mean(axis=0)
+    left = np.zeros(columns.shape[1])
+    left[: min(columns.shape)] = np.abs(np.diag(np.linalg.qr(centred, "r")))
+    dependent = (left <= 1e-6 * np.linalg.norm(centred, axis=0)) | (np.ptp(columns, axis=0) == 0)
+    return int(dependent.argmax()) if dependent.any() else None
+
+
+def _frame(times: np.ndarray, events: np.ndarray, columns: np.ndarray) -> pd.DataFrame:
+    """Under made-up names, which sort as the columns stand and cannot clash with the two others."""
+    return pd.DataFrame(columns, columns=[f"x{place:04}" for place in range(columns.shape[1])]).assign(
+        time=times, event=events
+    )

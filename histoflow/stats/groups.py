@@ -1,0 +1,36 @@
+"""Whether a number differs between groups, and how it goes with another number."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.stats import kruskal, pearsonr, tukey_hsd
+
+from histoflow.stats.bootstrap import Estimate, estimate, resample
+from histoflow.stats.regression import regression_metrics
+
+
+def kruskal_and_tukey(groups: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The test over all groups, and Tukey's for each pair's means. A group of one has no variance, and no pairs."""
+    overall: dict[str, Any] = {"groups": len(groups), "h": None, "p": None}
+    if len(groups) > 1 and np.ptp(np.concatenate(list(groups.values()))):
+        overall["h"], overall["p"] = map(float, kruskal(*groups.values()))
+    names = [name for name, values in groups.items() if len(values) > 1]
+    if len(names) < 2 or not any(np.ptp(groups[name]) for name in names):
+        return overall, []
+    test = tukey_hsd(*(groups[name] for name in names))
+    low, high = test.confidence_interval()
+    columns = {"difference": test.statistic, "difference_ci_low": low, "difference_ci_high": high, "p": test.pvalue}
+    return overall, [
+        {"first": names[i], "second": names[j]} | {name: float(values[i, j]) for name, values in columns.items()}
+        for i, j in combinations(range(len(names)), 2)
+    ]
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> tuple[dict[str, Estimate], float | None]:
+    """Pearson's and Spearman's, and the p of Pearson's."""
+    if len(first) < 3 or not (np.ptp(first) and np.ptp(second)):
+        return dict.fromkeys(("pearson", "spearman"), Estimate(None, None, None)), None
+    drawn = resample(lambda weights: regression_metrics(first, second, weights), len(first))
+    return {name: estimate(drawn[name]) for name in ("pearson", "spearman")}, float(pearsonr(first, second).pvalue)

@@ -1,0 +1,46 @@
+"""Kaplan-Meier curves and the log-rank test, from lifelines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from lifelines import KaplanMeierFitter
+from lifelines.statistics import multivariate_logrank_test
+
+from histoflow.stats.bootstrap import Estimate
+
+
+@dataclass(frozen=True)
+class Curve:
+    times: np.ndarray
+    events: np.ndarray
+    steps: np.ndarray
+    values: np.ndarray
+    """(steps, 3): survival, and the ends of its 95% log-log Greenwood interval."""
+
+    @classmethod
+    def of(cls, times: np.ndarray, events: np.ndarray) -> "Curve":
+        fitted = KaplanMeierFitter().fit(times, events)
+        values = np.hstack([fitted.survival_function_, fitted.confidence_interval_])
+        return cls(times, events, np.asarray(fitted.timeline, float), values)
+
+    def at(self, time: float) -> Estimate:
+        """Undefined beyond the last patient, unless all have failed by then."""
+        if time > self.steps[-1] and self.values[-1, 0] > 0:
+            return Estimate(None, None, None)
+        return Estimate(*self.values[np.searchsorted(self.steps, time, "right") - 1].tolist())
+
+    def at_risk(self, time: float) -> int:
+        return int((self.times >= time).sum())
+
+    def median(self) -> Estimate:
+        """When the curve, and each end of its band, first falls to a half. None is 'not reached'."""
+        reached = (self.steps[column <= 0.5 + 1e-12] for column in self.values.T)
+        return Estimate(*(float(own[0]) if len(own) else None for own in reached))
+
+
+def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
+    """Chi-square and p. None with one group, or no event."""
+    if len(set(groups)) < 2 or not events.any():
+        return None
+    test = multivariate_logrank_test(times, groups, events)
+    return float(test.test_statistic), float(test.p_value)

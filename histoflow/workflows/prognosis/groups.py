@@ -1,0 +1,110 @@
+"""The marker's groups, and their Kaplan-Meier curves, rates and log-rank tests."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from histoflow.cohorts.follow_up import time_label
+from histoflow.cohorts.numbers import read_number
+from histoflow.errors import HistoflowError
+from histoflow.reports.files import flat_metrics
+from histoflow.stats.cut_points import Searched, median_cut, searched_cut
+from histoflow.stats.kaplan_meier import Curve, log_rank
+from histoflow.workflows.options import Result
+from histoflow.workflows.prognosis.cohort import SurvivalCohort
+
+ALL = "all patients"
+_MOST_GROUPS = 12
+_UNITS_A_YEAR = {"day": 365, "week": 52, "month": 12, "year": 1}
+_YEARS = (1, 3, 5)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    names: list[str]
+    of: dict[str, str]
+    """By patient."""
+    cut: float | None = None
+    how: str | None = None
+    searched: Searched | None = None
+
+
+class Compared(NamedTuple):
+    """One cohort's groups."""
+
+    cohort: str
+    curves: dict[str, Curve]
+    test: Result
+
+
+def group_patients(cohort: SurvivalCohort, cut: str, seed: int) -> Grouping:
+    marker = cohort.columns.marker
+    if not marker:
+        return Grouping([ALL], dict.fromkeys(cohort.follow_up, ALL))
+    patients, values, levels = cohort.having(marker), cohort.values[marker], cohort.variables[marker].levels
+    distinct = {values[patient] for patient in patients}
+    if len(distinct) < 2:
+        raise cohort.refusal(f"'{marker}' has {'one value' if distinct else 'no value'} among patients with an outcome")
+    if levels and (cut != "median" or len(distinct) > _MOST_GROUPS):
+        raise cohort.refusal(
+            f"'{marker}' has {len(levels)} classes; it takes no --cut, and at most {_MOST_GROUPS} of them"
+        )
+    if levels:
+        return Grouping(levels, {patient: str(value) for patient, value in values.items()})
+    if cut == "median" and len(set(values.values())) == 2:
+        names = {value: f"{marker} = {value:g}" for value in sorted(map(float, distinct))}
+        return Grouping(list(names.values()), {patient: names[float(value)] for patient, value in values.items()})
+    numbers, searched = np.array([values[patient] for patient in patients], float), None
+    if cut == "search" and not (searched := searched_cut(*cohort.outcomes(patients), numbers, seed)):
+        raise cohort.refusal(f"no cut of '{marker}' leaves a tenth of the patients on each side")
+    at = searched.cut if searched else median_cut(numbers) if cut == "median" else read_number(cut)
+    if at is None or not numbers.min() < at <= numbers.max():
+        raise HistoflowError(
+            f"--cut {cut}: give median, search, or a number above {numbers.min():g} and up to {numbers.max():g}"
+        )
+    groups = {patient: "high" if float(value) >= at else "low" for patient, value in values.items()}
+    return Grouping(["low", "high"], groups, at, cut if cut in ("median", "search") else "given", searched)
+
+
+def compare_groups(cohort: SurvivalCohort, grouping: Grouping) -> list[Compared]:
+    found = []
+    for name, test in ({"training": False, "test": True} if cohort.tested else {"all": False}).items():
+        patients = [patient for patient in cohort.having(test=test) if patient in grouping.of]
+        (times, events), groups = cohort.outcomes(patients), np.array([grouping.of[patient] for patient in patients])
+        curves = {own: Curve.of(times[groups == own], events[groups == own]) for own in grouping.names if own in groups}
+        statistic, p = log_rank(times, events, groups) or (None, None)
+        corrected = grouping.searched is not None and not test
+        row = {"cohort": name, "patients": len(patients), "events": int(events.sum()), "chi_square": statistic}
+        row |= {"p": grouping.searched.p if grouping.searched and corrected else p, "corrected_for_search": corrected}
+        found.append(Compared(name, curves, row))
+    return found
+
+
+def group_rows(compared: list[Compared], times: list[float]) -> list[Result]:
+    return [
+        {"cohort": each.cohort, "group": name, "patients": len(curve.times), "events": int(curve.events.sum())}
+        | flat_metrics({"median": curve.median()} | {f"survival_{time_label(time)}": curve.at(time) for time in times})
+        | {f"at_risk_{time_label(time)}": curve.at_risk(time) for time in times}
+        for each in compared
+        for name, curve in each.curves.items()
+    ]
+
+
+def chosen_times(cohort: SurvivalCohort, words: list[str]) -> list[float]:
+    """By default 1, 3 and 5 years where the column's name gives its unit, and otherwise round times."""
+    times, events = cohort.outcomes(cohort.having(*cohort.variables) or cohort.having())
+    pieces = [piece for word in words for piece in word.split(",")]
+    if given := list(map(read_number, pieces)):
+        if not all(time and 0 < time <= times.max() for time in given):
+            raise HistoflowError(
+                f"--times {','.join(pieces)}: give numbers above 0 and within follow-up, which ends at {times.max():g}"
+            )
+        return sorted({time for time in given if time})
+    name, first = cohort.columns.time.lower(), times[events].min(initial=times.max())
+    years = [float(n * units) for word, units in _UNITS_A_YEAR.items() if re.search(word, name) for n in _YEARS]
+    rounded = list(map(float, MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, np.percentile(times, 90))))
+    usable = ([time for time in own if first <= time <= times.max() and time > 0][:3] for own in (years, rounded))
+    return next(filter(None, usable), [float(times.max())])

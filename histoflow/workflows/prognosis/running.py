@@ -1,0 +1,49 @@
+"""A survival analysis as an MLflow run."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from histoflow.errors import HistoflowError, PartialFailureError
+from histoflow.files import digest_of
+from histoflow.tracking.runs import job_run
+from histoflow.tracking.store import open_store
+from histoflow.workflows.inputs import check_out_folder, report_exclusions
+from histoflow.workflows.options import Result
+from histoflow.workflows.prognosis.analysis import analyse, cautions
+from histoflow.workflows.prognosis.cohort import SurvivalCohort
+from histoflow.workflows.prognosis.report import FILES, write_survival_files
+from histoflow.workflows.results import publish_model
+
+
+def run_survival(cohort: SurvivalCohort, cut: str, times: list[str], out: Path, name: str | None, seed: int) -> Result:
+    check_out_folder(out, cohort.paths[0])
+    if clashing := {path.resolve() for path in cohort.paths} & {(out / file).resolve() for file in FILES}:
+        raise HistoflowError(f"--out {out} would overwrite the table {min(clashing)}; choose another folder")
+    found = analyse(cohort, cut, times, seed)
+    findings, columns = list(cautions(found)), cohort.columns
+    digest = digest_of([cohort.follow_up, cohort.values, sorted(cohort.tested)])
+    settings = columns._asdict() | {"cut": found.grouping.cut, "cut_by": found.grouping.how, "times": found.times}
+    result: Result = {"patients": len(cohort.follow_up), "excluded": report_exclusions(cohort.excluded)}
+    result |= {"cut": found.grouping.cut, "times": found.times, **found.tables, "metrics": found.metrics}
+    with open_store() as store, job_run(store, f"survival {name or columns.time}", [digest, settings, str(out)]) as run:
+        run.log_params("job", {"command": "survival", "seed": seed} | settings)
+        dataset = run.log_dataset(cohort.paths[0], digest, "training")
+        with tempfile.TemporaryDirectory() as temporary:
+            write_survival_files(found, findings, run.id, Path(temporary))
+            run.log_folder(Path(temporary))
+            for file in FILES:  # an earlier analysis's must not pass for this one's
+                (out / file).unlink(missing_ok=True)
+            out.mkdir(parents=True, exist_ok=True)
+            for written in Path(temporary).iterdir():
+                shutil.copyfile(written, out / written.name)
+        run.log_metrics({f"log_rank_p_{row['cohort']}": row["p"] for row in found.tables["log_rank"]})
+        result |= {"findings": findings, "run_id": run.id, "report": str(out / "report.html")}
+        if name and found.model:
+            return result | publish_model(run, found.model, name, found.metrics, dataset)
+        run.log_metrics(found.metrics, dataset=dataset)
+    if name:
+        raise PartialFailureError(
+            "the report is written, but a model with an infinite coefficient is not registered", result
+        )
+    return result

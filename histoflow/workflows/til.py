@@ -1,0 +1,50 @@
+"""`til`: the lymphocyte index of slides."""
+
+from pathlib import Path
+from typing import Annotated
+
+from histoflow.errors import HistoflowError
+from histoflow.workflows import options
+from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_out_file, command
+
+
+@command
+def til(
+    uri: Annotated[PathLike, "a model from `train-tiles --lesion-model`"],
+    slides: Annotated[Paths, "slide files, or folders to search for them"],
+    *,
+    out: Annotated[PathLike, "the CSV file to write; maps go to a folder beside it"],
+    table: Annotated[PathLike | None, "table that groups slides into patients, and may give mpp"] = None,
+    by: Annotated[
+        str | None, "compare the index between this column's grades (default: the lesion classes found)"
+    ] = None,
+    manual: Annotated[str | None, "a column of manual densities, to correlate the index with"] = None,
+    outlines: Annotated[PathLike | None, "folder of lymphocyte outlines, to score attention against"] = None,
+    outlined: Annotated[Words, "the class of outline that is lymphocytes, if that is not plain; repeatable"] = (),
+    device: options.Device = "auto",
+) -> Result:
+    """Give each slide and patient the share of lesion tiles that hold lymphocytes, with a map.
+
+    Finished slides are skipped when it is run again. A slide that fails is reported once the others are done.
+    """
+    check_out_file(out, table)
+    if (by or manual) and not table:
+        raise HistoflowError("--by and --manual name columns of --table")
+
+    from histoflow.workflows.slide_batch import SlideBatch
+
+    batch = SlideBatch.read(as_paths(slides), Path(table) if table else None)
+
+    from histoflow.hardware import pick_device
+    from histoflow.inference.kinds import load_any
+    from histoflow.inference.til_model import TilModel
+    from histoflow.tracking.models import locate_model
+    from histoflow.workflows.til_agreement import Standards
+    from histoflow.workflows.til_scanning import run_til
+
+    with locate_model(str(uri)) as located:
+        model = load_any(located.folder, pick_device(device))
+        if not isinstance(model, TilModel):
+            raise HistoflowError(f"{uri}: not a two-stage model; `train-tiles --lesion-model` makes one")
+        standards = Standards.read(model, batch, by, manual, Path(outlines) if outlines else None, as_words(outlined))
+        return run_til(model, located, batch, standards, Path(out).absolute())

@@ -16,8 +16,8 @@ from histoflow.stats.hazards import cumulative_hazard, refit_cox
 
 OPTIMISM_DRAWS = 200
 CALIBRATION_FOLDS = 10
-# A standard error this large, for one deviation of its column, means that the coefficient is on its way to infinity.
-_LARGEST_ERROR = 10
+_LARGEST_EFFECT = 25
+"""For one deviation of a column. Beyond it the events are in perfect order, and no coefficient means anything."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,21 @@ class CoxFit:
 
     @classmethod
     def of(cls, times: np.ndarray, events: np.ndarray, columns: np.ndarray) -> "CoxFit":
-        frame = _frame(times, events, columns)
-        with warnings.catch_warnings(action="ignore"):  # what they warn of is tested here
+        # lifelines may stop quietly on its way to infinity. Such a coefficient moves when a slight ridge is eased.
+        firm, eased = (refit_cox(times, events, columns, np.ones(len(times)), ridge) for ridge in (1e-6, 1e-8))
+        infinite = np.abs(eased - firm) * columns.std(axis=0) > 0.01
+        failed = cls(times, events, columns, firm, np.full(len(firm), np.nan), None, None)
+        if np.abs(eased * columns.std(axis=0)).max() > _LARGEST_EFFECT:
+            return failed
+        options = {"precision": 1e-9, "r_precision": 1e-13}
+        with warnings.catch_warnings(record=True, action="always") as said:
             try:
-                fitter = CoxPHFitter().fit(
-                    frame, "time", "event", fit_options={"precision": 1e-9, "r_precision": 1e-13}
-                )
+                fitter = CoxPHFitter().fit(_frame(times, events, columns), "time", "event", fit_options=options)
             except (ConvergenceError, ValueError, np.linalg.LinAlgError):
-                ranking = refit_cox(times, events, columns, np.ones(len(times)))
-                return cls(times, events, columns, ranking, np.full(len(ranking), np.nan), None, None)
-        errors = fitter.standard_errors_.to_numpy()
-        errors = np.where(errors * columns.std(axis=0) < _LARGEST_ERROR, errors, np.nan)
+                return failed
+        if not infinite.any() and any("failed to converge" in str(each.message) for each in said):
+            return failed
+        errors = np.where(infinite, np.nan, fitter.standard_errors_)
         return cls(times, events, columns, fitter.params_.to_numpy(), errors, float(fitter.log_likelihood_), fitter)
 
     @property

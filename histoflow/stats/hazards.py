@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_MOST_STEPS = 25
+_MOST_STEPS = 40
 
 
 def cumulative_hazard(

@@ -29,6 +29,23 @@ def test_areas_equal_those_that_the_files_state():
     assert len(read_outlines(data("annotations/qupath/holed.geojson"))["outlined"].interiors) == 1
 
 
+def test_halo_holes_and_shapes():
+    (holed,) = read_outlines(data("annotations/halo/multiple_holes.annotations")).values()
+    assert len(holed.interiors) == 3
+    parts = shapely.get_parts(read_outlines(data("annotations/halo/test_types.annotations"))["Layer 1"])
+    areas = [part.area for part in parts]
+    assert sum(area > 1e6 for area in areas) == 6  # of ten regions, two are rulers, one a pin and one an open line
+    for expected in (11779**2, 20839 * 3096, np.pi * 4719**2, np.pi * 5361 * 2190):
+        assert min(abs(area / expected - 1) for area in areas) < 0.002
+
+
+def test_a_class_drawn_inside_another_comes_first():
+    areas = {"cancer": shapely.box(0, 0, 300, 100), "til": shapely.box(100, 0, 200, 100)}
+    areas["polyp"] = shapely.box(200, 0, 400, 100)
+    coords = np.array([[0, 0], [100, 0], [200, 0], [300, 0]])
+    assert tile_labels(areas, coords, 100, None) == ["cancer", "til", None, "polyp"]
+
+
 def test_imagescope_holes_ellipses_and_rulers(tmp_path):
     def region(kind, points, negative=0):
         vertices = "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in points)

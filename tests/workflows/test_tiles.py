@@ -77,6 +77,20 @@ def test_outlines_train_a_detector_that_keeps_the_tumour_of_other_slides(client,
     assert "span 256 microns, but these span 128" in refusal(histoflow.extract, others, tile_px=256, **extract)
 
 
+def test_every_tile_is_tested_once_in_folds_of_whole_groups(client):
+    result = histoflow.train_tiles(data(LUNG), model="resnet18", folds=3, set="augmented_copies=0", out="o", **TUMOUR)
+    rows = read_rows("o/predictions.csv")
+    assert len({row["tile"] for row in rows}) == len(rows) == 360
+    assert len({(row["group"], row["fold"]) for row in rows}) == len({row["group"] for row in rows})
+    areas = [
+        roc_auc_score(
+            [row["label"] != "lung_n" for row in own], [float(row["label_prob_lung_aca+lung_scc"]) for row in own]
+        )
+        for own in ([row for row in rows if row["fold"] == fold] for fold in "012")
+    ]
+    assert result["metrics"]["auroc_fold_mean"] == pytest.approx(np.mean(areas))
+
+
 def test_folders_as_people_arrange_them(tmp_path, refusal):
     sources = iter(sorted(data(LUNG).glob("*/*")))
     for name in ("Train/Tumour/s1/a.jpeg", "Train/normal/s2_0_512.JPG", "valid/tumour/b.jpeg", "test/Tumour/c.jpeg"):

@@ -36,6 +36,7 @@ class TilPlan(Section):
     """Holds the folders `lesion` and `til`."""
     outlines: Path | None = None
     mpp: float | None = None
+    input_px: int | None = None
     lesion: Stage
     til: Stage
     non_lesion: Texts = []

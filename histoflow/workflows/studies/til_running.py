@@ -62,7 +62,7 @@ def _sources(plan: TilPlan, cases: TilCases, out: Path) -> dict[str, Result]:
         outside = (plan.non_lesion or [OUTSIDE])[0]
         return {
             "lesion": common | {"ignore": plan.til_class, "outside": outside, "non_lesion": plan.non_lesion or outside},
-            "til": common | {"positive": plan.til_class, "by": WITHIN, "ignore": plan.non_lesion[1:]},
+            "til": common | {"positive": plan.til_class, "by": WITHIN},
         }
     read_tile_folder(plan.tiles / "lesion")
     columns = read_tile_folder(plan.tiles / "til").tiles[0].details
@@ -77,7 +77,7 @@ def _sources(plan: TilPlan, cases: TilCases, out: Path) -> dict[str, Result]:
 
 def _train(ledger: Ledger, plan: TilPlan, key: str, stage: Stage, source: Result, joined: Result) -> Trained:
     def once(name: str, model: str, extra: Result) -> Result:
-        options = source | extra | plan.model_dump(include={"mpp", "test_share", "seed"})
+        options = source | extra | plan.model_dump(include={"mpp", "input_px", "test_share", "seed"})
         options |= {"model": model, "weights": weights_for(plan.weights, [model]), "set": assignments(stage.set)}
         options |= {"trials": stage.trials, "name": f"{plan.name}-{name}", "out": ledger.out / "models" / name}
         return ledger.once(name, extra, partial(train_tiles, **options, device=ledger.device))

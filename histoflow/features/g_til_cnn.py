@@ -60,7 +60,9 @@ class GTilCnn(nn.Module):
 
     def fused(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The fused features (n, channels, h / 16, w / 16), and the weights (n, 3, channels)."""
-        seen = views(pixels, self.stains)
+        return self.fuse(views(pixels, self.stains))
+
+    def fuse(self, seen: list[Tensor]) -> tuple[Tensor, Tensor]:
         maps = torch.stack([self.low(seen[0]).float(), self.middle(seen[1]).float(), self.high(seen[2]).float()], dim=1)
         means = maps.mean(dim=(3, 4))
         scores = self.attention(means.flatten(1)).view(-1, 3, self.channels) if self.attention else 0 * means

@@ -76,7 +76,8 @@ def test_gastric_cnn_starts_from_timms_two_channel_weights_with_ten_layers_froze
 def test_augmentation_stays_within_the_papers_ranges():
     spot = torch.full((1, 3, 101, 101), 100, dtype=torch.uint8)
     spot[..., 28:33, 48:53] = 200  # 20 px above the centre
-    moved = [warped(spot, np.random.default_rng(seed))[0, 0].numpy().astype(int) for seed in range(200)]
+    middle = np.pad(np.ones((61, 61), int), 20)  # the corners may show the spot's mirror image
+    moved = [warped(spot, np.random.default_rng(seed))[0, 0].numpy() * middle for seed in range(200)]
     shifts = [int(each[50, 50]) - 100 for each in moved]
     places = np.array([np.argwhere(each > each[50, 50] + 50).mean(axis=0) - 50 for each in moved])
     angles = np.degrees(np.arctan2(places[:, 1], -places[:, 0]))

@@ -34,7 +34,7 @@ def test_halo_holes_and_shapes():
     assert len(holed.interiors) == 3
     parts = shapely.get_parts(read_outlines(data("annotations/halo/test_types.annotations"))["Layer 1"])
     areas = [part.area for part in parts]
-    assert sum(area > 1e6 for area in areas) == 6  # of ten regions, two are rulers, one a pin and one an open line
+    assert len(areas) == 4 + 1 + 2  # one polygon crosses itself; rulers, the pin and the open line have no area
     for expected in (11779**2, 20839 * 3096, np.pi * 4719**2, np.pi * 5361 * 2190):
         assert min(abs(area / expected - 1) for area in areas) < 0.002
 

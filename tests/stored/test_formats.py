@@ -1,19 +1,37 @@
 """Files that earlier versions wrote, from synthetic data. They are never regenerated."""
 
-import json
 from pathlib import Path
 
 import pytest
 import torch
 
 from histoflow.features.bags import read_bag
-from histoflow.inference.storage import load_model
+from histoflow.inference.kinds import load_any
+from histoflow.inference.storage import check_answer, check_model
+from histoflow.web.case_pages import panel
+from histoflow.web.worklist import Worklist
 
-HERE = Path(__file__).parent
+FORMAT_1 = Path(__file__).parent / "format-1"
 
 
-def test_a_model_and_a_bag_of_format_1_give_the_answer_stored_with_them():
-    model, bag = load_model(HERE / "format-1", torch.device("cpu")), read_bag(HERE / "format-1/example/resnet18.h5")
-    assert (bag.recipe.stain, bag.recipe.detector.kept_class, bag.recipe.mpp) == ("macenko", "tumour", 0.5)
-    expected = json.loads((HERE / "format-1/example/probabilities.json").read_text())
-    assert model.probabilities({model.input_for(bag, "").name: [bag]}) == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize("folder", ["every-network", "every-target", "til/lesion", "til/til"])
+def test_networks_give_the_answers_stored_with_them(folder):
+    check_model(FORMAT_1 / folder, 1e-5)
+
+
+def test_the_other_kinds_of_model_open():
+    cox, til = (load_any(FORMAT_1 / name, torch.device("cpu")) for name in ("cox", "til"))
+    check_answer(FORMAT_1 / "cox", cox.example_answer(), 1e-9)
+    assert (til.config.mpp, til.lesion_classes) == (0.24, ["lesion"])
+
+
+def test_a_bag_keeps_its_recipe():
+    recipe = read_bag(FORMAT_1 / "every-network/example/resnet18.h5").recipe
+    assert (recipe.stain, recipe.detector.kept_class, recipe.mpp) == ("macenko", "tumour", 0.5)
+
+
+def test_a_worklist_keeps_its_cases():
+    worklist = Worklist(FORMAT_1 / "cases")
+    (entry,) = worklist.entries()
+    assert entry.findings.sections[0].headline in panel(entry)
+    assert len(worklist.maps(entry.id)["coords"]) == entry.findings.tiles

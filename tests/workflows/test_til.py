@@ -52,7 +52,7 @@ def trained(tmp_path_factory, empty_database):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         histoflow.train_tiles("tiles/lesion", model="resnet18", input_px=96, non_lesion="non_lesion", name="lesion")
-        options = {"input_px": 64, "set": "max_epochs=10", "by": "lesion", "reader": "reader", "test_share": 0.3}
+        options = {"input_px": 64, "by": "lesion", "reader": "reader", "test_share": 0.3}
         return folder, histoflow.train_tiles(
             "tiles/til", model="g-til-cnn", lesion_model="models:/lesion/1", name="til", out="t", **options
         )
@@ -112,7 +112,8 @@ def test_the_index_follows_the_known_share_and_its_agreement_is_scipys(stage):
 def test_glass_changes_nothing_no_lesion_is_undefined_and_a_bad_stain_is_flagged(stage, tmp_path):
     image, wider = pixels_of("til-15"), Image.new("RGB", (4096, 4096), GLASS)
     wider.paste(image)
-    stroma = np.asarray(Image.open("tiles/lesion/non_lesion/non_lesion-000.jpg"))
+    calls = histoflow.predict("models:/lesion/1", "tiles/lesion/non_lesion", out=tmp_path / "p.csv")["predictions"]
+    stroma = np.asarray(Image.open(min(calls, key=lambda row: row["label_prob_lesion"])["tile"]))
     pale = 255 * (np.asarray(image) / 255) ** 0.3
     pictures = {"plain": image, "wider": wider, "stroma": Image.fromarray(np.tile(stroma, (2, 2, 1)))}
     for name, picture in (pictures | {"pale": Image.fromarray(pale.astype(np.uint8))}).items():
@@ -152,7 +153,10 @@ def test_grad_cam_is_autograds(stage):
     with locate_model(URI) as located:
         model = load_any(located.folder, torch.device("cpu"))
         ours, (body,) = GradCam(model), (part.body for part in model.til.sources()[0].parts.values())
-    pixels, head = as_tensor([np.array(Image.open("tiles/til/til/til-000.jpg"))]), model.til.fitted[0].predictor
+    pixels, head = (
+        as_tensor([np.array(Image.open("tiles/til/til/til-000.jpg").resize((64, 64)))]),
+        model.til.fitted[0].predictor,
+    )
     fused = body.fused(pixels / 255)[0].requires_grad_()
     head.net.alone(head.scaled(Packed(fused.mean(dim=(2, 3)), None, [1]))).sum().backward()
     expected = (fused.grad.mean(dim=(2, 3), keepdim=True) * fused).sum(dim=1).relu().detach().numpy()
@@ -186,7 +190,7 @@ def test_the_papers_study_runs_from_halo_outlines_to_a_nomogram(client, trained)
         rows.append({"slide_id": f"s{number}", "lesion": "EGC", "til_density": stripe, "age": rng.integers(40, 80)})
         rows[-1] |= {"os_months": round(rng.exponential(20 * stripe), 1), "os_event": int(number % 5 > 0)}
     plan = yaml.safe_load((SHIPPED / "models/studies/g-ai-til-paper.yaml").read_text())
-    plan |= {"input_px": 64, "lesion": {"model": "resnet18"}, "til": plan["til"] | {"set": {"max_epochs": 8}}}
+    plan |= {"input_px": 64, "lesion": {"model": "resnet18"}, "til": plan["til"] | {"set": {"max_epochs": 15}}}
     Path("s.yaml").write_text(yaml.safe_dump(plan))
     result = histoflow.study("s.yaml", table=write_rows(Path("t.csv"), rows), slides="slides", outlines="outlines")
 

@@ -6,7 +6,6 @@ python -m benchmarks.review [--size 20000]
 import argparse
 import contextlib
 import shutil
-import statistics
 import subprocess
 import tempfile
 import time
@@ -55,9 +54,8 @@ def visit(address: str) -> None:
             top.click()
             page.wait_for_timeout(1500)
         times = page.evaluate(TILE_TIMES)
-    print(
-        f"{len(times)} viewer tiles: median {statistics.median(times):.0f} ms, 95th percentile {np.percentile(times, 95):.0f} ms"
-    )
+    median, slow = np.percentile(times, [50, 95])
+    print(f"{len(times)} viewer tiles: median {median:.0f} ms, 95th percentile {slow:.0f} ms")
 
 
 if __name__ == "__main__":

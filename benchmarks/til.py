@@ -94,11 +94,7 @@ if __name__ == "__main__":
         run = measure(*HISTOFLOW, "til", arguments.model, slide, "--out", Path(folder, "til.csv"), "--json")
         seconds, lesion_tiles, index = plain(arguments.model, slide)
     result = json.loads(run.output)
-    (row,) = result["slides"]
+    (row,), ours = result["slides"], result["seconds"]
     print(f"plain: {seconds:.0f} s; {lesion_tiles} lesion tiles, index {index:.1f}")
-    print(
-        f"til: {result['seconds']:.0f} s; {row['lesion_tiles']} of {row['tissue_tiles']} tiles, index {row['til_index']:.1f}"
-    )
-    print(
-        f"ratio: {seconds / result['seconds']:.2f}; start-up {run.seconds - result['seconds']:.0f} s; {run.peak_gb:.1f} GB"
-    )
+    print(f"til: {ours:.0f} s; {row['lesion_tiles']} of {row['tissue_tiles']} tiles, index {row['til_index']:.1f}")
+    print(f"ratio: {seconds / ours:.2f}; start-up {run.seconds - ours:.0f} s; {run.peak_gb:.1f} GB")

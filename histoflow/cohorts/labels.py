@@ -36,9 +36,9 @@ _RANKS = (
 
 
 def label_key(label: str) -> str:
-    """Equal for spellings of one class: 'MSI', 'msi' and 'MSI '; '1' and '1.0'."""
+    """Equal for spellings of one class: 'MSI', 'msi ' and 'MSI.'; '1' and '1.0'."""
     key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
-    return re.sub(r"[.,]0+$", "", key) if _NUMBER.fullmatch(key) else key
+    return re.sub(r"[.,]0+$", "", key) if _NUMBER.fullmatch(key) else re.sub(r"(?<=[^\W\d]{2})\.$", "", key)
 
 
 def is_missing(cell: str) -> bool:

@@ -150,8 +150,10 @@ def _values(cohort: Cohort, kinds: Mapping[str, bool], name: str, most_codes: in
 def holds_numbers(table: Table, column: str, most_codes: int) -> bool:
     """Many numbers beside a stray word still count, so that the word is refused and not made a class."""
     cells = set(filter(None, tidy_labels(table.sheet.column(column))))
-    count = sum(read_number(cell) is not None for cell in cells)
-    return count > (most_codes if count == len(cells) else MOST_CODES)
+    numbers = [number for number in map(read_number, cells) if number is not None]
+    if len(numbers) == len(cells):
+        return len(numbers) > most_codes
+    return len(numbers) > MOST_CODES or (not most_codes and sum(not each.is_integer() for each in numbers) > 1)
 
 
 def _target(

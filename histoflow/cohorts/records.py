@@ -10,6 +10,7 @@ from histoflow.cohorts.tables import Table, Value, check_identities, without_suf
 from histoflow.errors import HistoflowError, listed
 
 ID_COLUMNS = ("patient_id", "case_submitter_id", "bcr_patient_barcode", "case_id", "patient", "slide_id")
+_SUMMARIES = ("total", "totals", "sum", "mean", "average", "median")
 _MARKER_WEIGHTS = "lesion_tiles"
 
 
@@ -56,6 +57,10 @@ def _table(sheet: Sheet, id_column: str | None) -> Table:
     ids = sheet.column(id_column) if id_column else [f"row {n:0{width}}" for n in range(1, len(sheet.lines) + 1)]
     if "" in ids:
         raise HistoflowError(f"{sheet.path}: line {sheet.lines[ids.index('')][0]} has no {id_column}")
+    if sums := [place for place, name in enumerate(ids) if name.casefold().rstrip(":") in _SUMMARIES]:
+        raise HistoflowError(
+            f"{sheet.path}: line {sheet.lines[sums[0]][0]}, '{ids[sums[0]]}', is no patient; remove it"
+        )
     slides = list(map(without_suffix, sheet.column("slide_id"))) if sheet.has("slide_id") else ids
     table = Table(sheet, slides, slides if id_column == "slide_id" else ids)
     check_identities(table)

@@ -114,7 +114,8 @@ class Table:
         for (number, _), cell, value in zip(self.sheet.lines, cells, values, strict=True):
             if cell and value is None:
                 raise HistoflowError(f"{self.path}: line {number}: {column} '{cell}' is not a number")
-        if in_thousands and (doubt := doubt_about(filter(None, cells))):
+        others = (cell for _, row in self.sheet.lines for cell in row)
+        if in_thousands and (doubt := doubt_about(filter(None, cells), others)):
             raise HistoflowError(f"{self.path}: '{column}' is ambiguous: {doubt}")
         return values
 

@@ -115,7 +115,7 @@ def test_lung_gives_the_published_values_once_its_coding_is_named():
 
 def test_event_codings_and_repeated_slides_give_one_result():
     plain, frame = histoflow.survival(table(), marker="x", **TIMES), pd.read_csv("t.csv")
-    for censored, event in (("Alive", "dead"), ("0:LIVING", "1:DECEASED")):
+    for censored, event in (("Alive", "dead."), ("0:LIVING", "1:DECEASED")):
         slides = pd.concat(
             [frame.assign(slide_id=frame["patient_id"] + "a"), frame[:9].assign(slide_id=frame["patient_id"] + "b")]
         )
@@ -180,6 +180,10 @@ def test_perfect_order_scores_one_and_gets_no_made_up_hazard_ratio(refusal):
     ("columns", "options", "cause"),
     [
         ({"t": [5] * 59 + [-2]}, {}, "'t' is negative for p059 (-2)"),
+        ({"t": ["1.765"] + [812] * 59}, {}, "the point in '1.765' could mark thousands"),
+        ({"t": "1.765", "x": "0,5"}, {}, "the point in '1.765' could mark thousands"),
+        ({"k": ["about 2", 2.5, 3.5] * 20}, {"covariates": "k"}, "k 'about 2' is not a number"),
+        ({"patient_id": [*range(59), "Total"]}, {}, "'Total', is no patient"),
         ({"e": 0}, {}, "has had the event"),
         ({"e": "lost"}, {}, "say which means the event"),
         ({"censored": 1}, {"event": "censored"}, "1 may mean no event"),

@@ -79,7 +79,7 @@ def plain(uri: str, path: Path) -> tuple[float, int, float]:
     called = np.array(model.classes)[classify_features(model.lesion, features).targets[0].called]
     lesion = [corners[place] for place in np.flatnonzero(kept & np.isin(called, model.lesion_classes))]
     maps = (second.fuse([view.to(device) for view in views])[0] for views, _ in batches(lesion, three_views))
-    features = torch.cat([each.mean(dim=(2, 3)).cpu() for each in maps]).numpy()
+    features = torch.cat([second.norm(each.mean(dim=(2, 3))).cpu() for each in maps]).numpy()
     index = 100 * classify_features(model.til, features).targets[0].called.mean()
     return time.perf_counter() - started, len(lesion), index
 

@@ -4,7 +4,7 @@ F_10 = 5x5 convolutions of the tile at a quarter of its size
 F_20 = 3x3 convolutions of LBP and VAR texture at half its size
 F_40 = 3x3 convolutions of the tile
 w = softmax over branches of MLP(mean F_10, mean F_20, mean F_40), for each channel; 1/3 at the start
-features = mean over places of sum_b w_b F_b
+features = BatchNorm(mean over places of sum_b w_b F_b)
 """
 
 import torch
@@ -49,6 +49,8 @@ class GTilCnn(nn.Module):
         self.low = _branch(5, [inputs, quarter, half, channels], halvings=2)
         self.middle = _branch(3, [2 * PATTERNS, quarter, half, channels], halvings=2)
         self.high = _branch(3, [inputs, eighth, quarter, half, channels], halvings=4)
+        # Means over a tile vary little. Left so, the attention soon gives nearly all weight to one branch.
+        self.norm = nn.BatchNorm1d(channels)
         self.attention = None
         if fusion == "learnt":
             last = nn.Linear(half, 3 * channels)
@@ -56,7 +58,7 @@ class GTilCnn(nn.Module):
             self.attention = nn.Sequential(nn.Linear(3 * channels, half), nn.ReLU(), last)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.fused(pixels)[0].mean(dim=(2, 3))
+        return self.norm(self.fused(pixels)[0].mean(dim=(2, 3)))
 
     def fused(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The fused features (n, channels, h / 16, w / 16), and the weights (n, 3, channels)."""

@@ -19,7 +19,7 @@ _SHARE_OF_PEAK = 0.5
 
 
 class GradCam:
-    """On the fused features. The head is linear in their mean, so the gradient is its weights and needs no backward."""
+    """On the normalised fused features. The head is linear in their mean, so the gradient is just its weights."""
 
     def __init__(self, model: TilModel) -> None:
         detector, parts = as_detector(model.til, "the TIL stage")
@@ -33,7 +33,8 @@ class GradCam:
     @torch.inference_mode()
     def maps(self, pixels: Tensor) -> np.ndarray:
         """uint8 (n, 3, h, w) to (n, h / 16, w / 16)."""
-        return torch.einsum("nchw,c->nhw", self._body.fused(pixels / 255)[0], self._weights).relu().numpy()
+        fused = self._body.fused(pixels / 255)[0]
+        return (self._weights @ self._body.norm(fused.flatten(2))).unflatten(1, fused.shape[2:]).relu().numpy()
 
     def overlap(self, slide: Slide, scan: Scan, outlined: BaseGeometry) -> tuple[float, float] | None:
         """IoU and Dice within the lesion tiles. Attention counts from half of the slide's 99th percentile."""

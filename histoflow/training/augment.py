@@ -22,11 +22,16 @@ def augmented(pixels: Tensor, rng: np.random.Generator) -> Tensor:
 def warped(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     """G-AI-TIL's: a turn of up to 90 degrees, a scale of 0.8 to 1.2, a flip, and an intensity shift of up to 30.
 
+    Interpolation blurs, and the network will be asked about sharp tiles, so half of them only get quarter turns.
     Corners are filled with the tile's mirror image.
     """
-    angle, scale, flip = rng.uniform(-np.pi / 2, np.pi / 2), rng.uniform(0.8, 1.2), rng.choice([-1, 1])
-    across, down = torch.tensor([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]).float() / scale
-    places = (2 * torch.arange(pixels.shape[2])[:, None] + 1) / pixels.shape[2] - 1
-    grid = (flip * places * across)[None, None] + (places * down)[None, :, None]
-    moved = grid_sample(pixels.float(), grid, padding_mode="reflection", align_corners=False)
+    pixels = (pixels.flip(3) if rng.random() < 0.5 else pixels).float()
+    if rng.random() < 0.5:
+        moved = pixels.rot90(int(rng.integers(-1, 2)), (2, 3))
+    else:
+        angle, scale = rng.uniform(-np.pi / 2, np.pi / 2), rng.uniform(0.8, 1.2)
+        across, down = torch.tensor([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]).float() / scale
+        places = (2 * torch.arange(pixels.shape[2])[:, None] + 1) / pixels.shape[2] - 1
+        grid = (places * across)[None, None] + (places * down)[None, :, None]
+        moved = grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
     return moved.add_(rng.uniform(-30, 30)).clamp_(0, 255).round_().to(torch.uint8)

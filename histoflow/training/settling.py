@@ -1,13 +1,21 @@
 """What is fitted once the network is trained, on training and validation patients alone."""
 
-import numpy as np
+from typing import cast
 
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from histoflow.nets.base import Packed
 from histoflow.nets.predictor import Predictor
 from histoflow.nets.tile_vote import TileVote
 from histoflow.stats.calibration import RiskCut, Scaling
 from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.novelty import Novelty, fit_novelty
 from histoflow.training.bag_task import BagTask
+from histoflow.training.task import class_weights
+
+_RECENTRING_STEPS = 200
 
 
 def settle(task: BagTask, model: Predictor, coverage: float) -> tuple[list[Scaling], Novelty]:
@@ -23,6 +31,20 @@ def settle(task: BagTask, model: Predictor, coverage: float) -> tuple[list[Scali
     points = np.concatenate([model.mean_tile(task.input(patient)) for patient in patients])
     classes = np.nan_to_num(np.append(first.train, first.val), nan=-1) * bool(first.classes)
     return calibrations, fit_novelty(points, classes, [patient.group or patient.id for patient in patients])
+
+
+@torch.no_grad()
+def recentre(head: Predictor, features: np.ndarray, labels: np.ndarray) -> None:
+    """Refit a tile head's biases on plain training tiles, with every class counting equally.
+
+    Augmentation and batch statistics shift a fine-tuned network's logits, and a share of tiles would inherit the shift.
+    """
+    logs = head.tile_outputs(Packed(torch.from_numpy(features), None, [len(features)]))[0].numpy()
+    weights, biases = class_weights(labels, logs.shape[1])[labels], np.zeros(logs.shape[1])
+    for _ in range(_RECENTRING_STEPS):
+        biases -= np.log(np.average(softmax(logs + biases, axis=1), axis=0, weights=weights) * len(biases) + 1e-12)
+    bias = cast(TileVote, head.net).head.bias
+    bias += bias.new_tensor(np.diff(biases) if len(biases) == 2 else biases - biases.mean())
 
 
 def _set_vote_thresholds(task: BagTask, model: Predictor) -> None:

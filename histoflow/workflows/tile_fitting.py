@@ -30,12 +30,14 @@ from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.novelty import MOST_CASES, Novelty, fit_novelty
 from histoflow.tracking.runs import Run
 from histoflow.training.search import Fitter
+from histoflow.training.settling import recentre
 from histoflow.training.task import validation_scores
 from histoflow.training.tile_tasks import HEAD, FinetunedTask, FrozenTask, TileData
 from histoflow.workflows.fitting import say_if_too_few, tune
 from histoflow.workflows.tile_candidates import Candidate
 
 TARGET = "label"
+_RECENTRING_TILES = 500
 Parts = Mapping[str, Sequence[LabelledTile]]
 
 
@@ -81,6 +83,11 @@ def fit_tiles(job: TileJob, candidate: Candidate, parts: Parts, classes: list[st
     backbone.save(file := recipe_file(run.scratch, backbone.digest))
     own_recipe = job.recipe(backbone, tile_px)
     extractor = Extractor([Source(own_recipe, {backbone.digest: backbone})], job.device)
+    if isinstance(task, FinetunedTask):
+        by_class = (np.flatnonzero(labels["train"] == number) for number in range(len(classes)))
+        places = np.concatenate([own[sampled_places(len(own), _RECENTRING_TILES)] for own in by_class])
+        sample = LooseTiles([tiles["train"][place] for place in places], own_recipe, backbone.blueprint.crop)
+        recentre(head, sample.features(extractor), labels["train"][places])
     on_val = LooseTiles(tiles["val"], own_recipe, backbone.blueprint.crop).features(extractor)
     logs = head.tile_outputs(Packed(torch.from_numpy(on_val), None, [len(on_val)]))[0].numpy()
     calibration = fit_calibration(labels["train"], labels["val"], logs, fit.variant.training.coverage)

@@ -62,6 +62,8 @@ def run_tile_training(
     tiles, classes = with_classes(found, design.positive)
     require_two_classes(job.candidates, classes)
     non_lesion, tile_px = named_classes(design.non_lesion, classes), _tile_side(tiles, job.mpp)
+    if len(classes) == 2:
+        classes.sort(key=lambda own: own not in non_lesion)  # the lesion is the positive class
     geometry = lesion.geometry(classes, tile_px, job.mpp) if lesion else None
     splits = _splits(tiles, design, job.seed, found)
     calls = reader_calls(found, tiles, classes, design.reader) if design.reader else {}

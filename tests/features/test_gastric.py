@@ -6,12 +6,15 @@ from helpers import data
 from PIL import Image
 from skimage.color import rgb2hed
 from skimage.feature import local_binary_pattern
+from sklearn.linear_model import LogisticRegression
 
 from histoflow.features.encoder import Encoder, as_tensor
 from histoflow.features.g_til_cnn import views
 from histoflow.features.texture import local_texture
+from histoflow.nets.base import Packed
 from histoflow.slides.deconvolution import stain_amounts
 from histoflow.training.augment import warped
+from histoflow.training.settling import recentre
 from histoflow.training.tile_tasks import FinetunedTask, TileData
 from histoflow.workflows.tile_candidates import read_candidates
 
@@ -73,11 +76,23 @@ def test_gastric_cnn_starts_from_timms_two_channel_weights_with_ten_layers_froze
     assert net.head.net.head.weight.shape == (5, 1024)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_recentred_biases_are_a_balanced_logistic_regressions(classes):
+    rng, head = np.random.default_rng(0), TileData("", classes, None, None, None, None).head(4)
+    labels = rng.choice(classes, 300, p=[0.8, 0.2] if classes == 2 else [0.6, 0.3, 0.1])
+    features = (rng.normal(size=(300, 4)) + 2 * np.eye(4)[labels]).astype(np.float32)
+    theirs = LogisticRegression(class_weight="balanced", tol=1e-8).fit(features, labels)
+    head.net.head.weight.data, head.net.head.bias.data[-1] = torch.tensor(theirs.coef_).float(), 3
+    recentre(head, features, labels)
+    found = head.tile_outputs(Packed(torch.from_numpy(features), None, [300]))[0].exp()
+    assert found.numpy() == pytest.approx(theirs.predict_proba(features), abs=1e-3)
+
+
 def test_augmentation_stays_within_the_papers_ranges():
     spot = torch.full((1, 3, 101, 101), 100, dtype=torch.uint8)
     spot[..., 28:33, 48:53] = 200  # 20 px above the centre
     middle = np.pad(np.ones((61, 61), int), 20)  # the corners may show the spot's mirror image
-    moved = [warped(spot, np.random.default_rng(seed))[0, 0].numpy() * middle for seed in range(200)]
+    moved = [warped(spot, np.random.default_rng(seed))[0, 0].numpy() * middle for seed in range(400)]
     shifts = [int(each[50, 50]) - 100 for each in moved]
     places = np.array([np.argwhere(each > each[50, 50] + 50).mean(axis=0) - 50 for each in moved])
     angles = np.degrees(np.arctan2(places[:, 1], -places[:, 0]))

@@ -157,7 +157,8 @@ def test_grad_cam_is_autograds(stage):
         as_tensor([np.array(Image.open("tiles/til/til/til-000.jpg").resize((64, 64)))]),
         model.til.fitted[0].predictor,
     )
-    fused = body.fused(pixels / 255)[0].requires_grad_()
+    raw = body.fused(pixels / 255)[0]
+    fused = body.norm(raw.flatten(2)).view(raw.shape).requires_grad_()
     head.net.alone(head.scaled(Packed(fused.mean(dim=(2, 3)), None, [1]))).sum().backward()
     expected = (fused.grad.mean(dim=(2, 3), keepdim=True) * fused).sum(dim=1).relu().detach().numpy()
     assert ours.maps(pixels) / ours.maps(pixels).max() == pytest.approx(expected / expected.max(), abs=1e-4)

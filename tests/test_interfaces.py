@@ -71,7 +71,7 @@ def test_json_is_the_python_result_and_nothing_else(client, tmp_path):
     assert "Warning" not in done.stderr
 
 
-def test_every_entry_point_under_mlflow_run(tmp_path, monkeypatch, slides):
+def test_entry_points_under_mlflow_run(tmp_path, monkeypatch, slides):
     import mlflow
 
     monkeypatch.chdir(tmp_path)
@@ -93,6 +93,9 @@ def test_every_entry_point_under_mlflow_run(tmp_path, monkeypatch, slides):
     assert "mean of folds" in mlflow_run("crossval", **lung, folds=2, set="max_epochs=1").stdout
     mlflow_run("extract", slides=slides, out=tmp_path / "f", backbone="resnet18", full_precision="true")
     assert len(list(Path("f").glob("*.h5"))) == 3
+    rossi = {"table": data("statistics/rossi.csv"), "time": "week", "event": "arrest", "covariates": "fin,age"}
+    mlflow_run("survival", **rossi, times="26,52", out=tmp_path / "s")
+    assert [row["covariate"] for row in read_rows("s/cox.csv")] == ["fin", "age"]
 
 
 def test_project_files_agree_with_the_code():

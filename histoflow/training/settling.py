@@ -44,7 +44,7 @@ def recentre(head: Predictor, features: np.ndarray, labels: np.ndarray) -> None:
     for _ in range(_RECENTRING_STEPS):
         biases -= np.log(np.average(softmax(logs + biases, axis=1), axis=0, weights=weights) * len(biases) + 1e-12)
     bias = cast(TileVote, head.net).head.bias
-    bias += bias.new_tensor(np.diff(biases) if len(biases) == 2 else biases - biases.mean())
+    bias.add_(bias.new_tensor(np.diff(biases) if len(biases) == 2 else biases - biases.mean()))
 
 
 def _set_vote_thresholds(task: BagTask, model: Predictor) -> None:

@@ -13,6 +13,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 import histoflow
 from benchmarks.common import HISTOFLOW, measure, synthetic_cohort
 from histoflow.tracking.servers import loopback_session, model_server
@@ -57,6 +60,17 @@ def time_cohort(folder: Path, patients: int) -> None:
     time_command("compare", {"files": [out / "predictions.csv"] * 2}, target="label")
 
 
+def time_survival(folder: Path, patients: int) -> None:
+    print(f"{patients:,} patients, a marker and three covariates")
+    rng, table = np.random.default_rng(0), folder / f"survival{patients}.csv"
+    frame = pd.DataFrame(rng.normal(size=(patients, 4)), columns=list("abcd"))
+    frame.assign(days=rng.exponential(500 * np.exp(frame["a"])).round(), dead=rng.integers(2, size=patients)).to_csv(
+        table
+    )
+    options = {"time": "days", "event": "dead", "marker": "a", "covariates": "b,c,d", "out": folder / "survival"}
+    time_command("survival", {"table": table}, **options, in_project=patients < 10_000)
+
+
 def time_bags(folder: Path, uri: str) -> None:
     with model_server(uri, {}) as address:
         for tiles in (2000, 20_000):
@@ -76,4 +90,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
         for patients in (300, 3000):
             time_cohort(Path(temporary), patients)
+        for patients in (1000, 10_000):
+            time_survival(Path(temporary), patients)
         time_bags(Path(temporary), "models:/m300/1")

@@ -67,7 +67,8 @@ def _draw_bins(axes: Axes, truth: np.ndarray, probabilities: np.ndarray, label: 
     bins, stated, happened = reliability(truth, probabilities)
     counts = np.bincount(bins, minlength=BINS)
     means = (np.bincount(bins, own, BINS)[counts > 0] / counts[counts > 0] for own in (stated, happened))
-    axes.plot(*means, "o-", color=colour, markersize=4, label=label)
+    # A bin of one or two cases says little, and is drawn small.
+    axes.scatter(*means, 8 * np.sqrt(counts[counts > 0].clip(max=100)), color=colour, label=label, linewidths=0)
     return counts
 
 

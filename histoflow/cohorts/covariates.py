@@ -1,5 +1,6 @@
 """Facts about a patient that a model takes beside the slides, and how they become its input."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -37,6 +38,8 @@ class Covariate(Record):
 
     def parsed(self, given: object) -> Value | None:
         """A number, or a level in the model's spelling; None if the value is missing."""
+        if isinstance(given, float) and not self.levels and math.isfinite(given):
+            return given
         text = "" if given is None else str(given)
         if level := next((level for level in self.levels if _level_key(level) == _level_key(text)), None):
             return level

@@ -66,9 +66,9 @@ def _save_reliability(part: Predictions, title: str, path: Path) -> None:
 def _draw_bins(axes: Axes, truth: np.ndarray, probabilities: np.ndarray, label: str, colour: str) -> np.ndarray:
     bins, stated, happened = reliability(truth, probabilities)
     counts = np.bincount(bins, minlength=BINS)
-    means = (np.bincount(bins, own, BINS)[counts > 0] / counts[counts > 0] for own in (stated, happened))
+    x, y = (np.bincount(bins, own, BINS)[counts > 0] / counts[counts > 0] for own in (stated, happened))
     # A bin of one or two cases says little, and is drawn small.
-    axes.scatter(*means, 8 * np.sqrt(counts[counts > 0].clip(max=100)), color=colour, label=label, linewidths=0)
+    axes.scatter(x, y, 8 * np.sqrt(counts[counts > 0].clip(max=100)), color=colour, label=label, linewidths=0)
     return counts
 
 

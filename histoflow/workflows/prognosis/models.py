@@ -157,7 +157,8 @@ def _term(variable: Covariate, values: list) -> Term:
     if variable.levels:
         present = set(values)
         return Term(name=variable.name, levels=[level for level in variable.levels if level in present])
-    return Term(name=variable.name, extremes=(min(values), max(values)), span=variable.fitted(values).span)
+    extremes = min(values), max(values)
+    return Term(name=variable.name, extremes=extremes, span=variable.fitted(extremes).span)
 
 
 def _columns(term: Term, values: list) -> np.ndarray:

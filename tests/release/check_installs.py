@@ -90,8 +90,10 @@ def test_mlflow_run_builds_its_environment_from_conda_yaml(manager, installed, s
     parameters = {"table": data("tcga/lung_subtype.csv"), "features": data("tcga/bags"), "target": "subtype"}
     parameters |= {"trials": 2, "name": "lung", "out": scratch / "out"}
     words = [word for key, value in parameters.items() for word in ("-P", f"{key}={value}")]
+    programs = installed(scratch)
     variables = {
-        "PATH": f"{installed(scratch)}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+        "CONDA_EXE": str(programs / "conda"),  # as `conda init` sets it; MLflow activates through it
         "MLFLOW_ENV_ROOT": str(scratch / "environments"),
         "CONDA_ENVS_PATH": str(scratch / "environments"),
         "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -19,6 +19,7 @@ from histoflow.files import atomic_write
 from histoflow.nets.base import Packed
 from histoflow.nets.criteria import Criteria, Criterion
 from histoflow.nets.predictor import Predictor
+from histoflow.nets.tile_vote import TileVote
 from histoflow.training.augment import augmented, warped
 from histoflow.training.bag_task import safe_scale
 from histoflow.training.task import batch_count, class_weights, validation_scores
@@ -150,6 +151,9 @@ class FinetunedTask:
 
     def build(self, variant: Variant) -> nn.Module:
         net = _TileNet(self.backbone, self.data)
+        if variant.architecture == "gastric_cnn":
+            # From zero, all weights take one sign, and the other class is learnt by switching every ReLU off.
+            cast(TileVote, net.head.net).head.reset_parameters()
         convolutions = 0
         for layer in net.network.modules():
             convolutions += isinstance(layer, nn.Conv2d)

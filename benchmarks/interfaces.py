@@ -29,7 +29,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def time_command(name: str, positional: dict[str, object], *, in_project: bool = False, **options: object) -> None:
+def time_command(name: str, positional: dict[str, object], /, *, in_project: bool = False, **options: object) -> None:
     words = [word for value in positional.values() for word in (value if isinstance(value, list) else [value])]
     run = measure(*HISTOFLOW, name, *words, *(word for key, value in options.items() for word in (f"--{key}", value)))
     in_python = seconds(partial(getattr(histoflow, name), *positional.values(), **options))

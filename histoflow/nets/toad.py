@@ -44,7 +44,8 @@ class Toad(MilNet):
         return torch.cat([head(own) for head, own in zip(self.heads, pooled, strict=True)], dim=1), pooled
 
     def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
-        return self._scores(self.embed(bag.features))[:, target].softmax(dim=0)
+        branch, column = (target, 0) if len(self.scorers) > 1 else (0, target)
+        return self.scorers[branch](self.embed(bag.features))[:, column].softmax(dim=0)
 
     def _scores(self, tiles: Tensor) -> Tensor:
         return torch.cat([scorer(tiles) for scorer in self.scorers], dim=1)

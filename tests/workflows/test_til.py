@@ -15,11 +15,13 @@ import yaml
 from helpers import chromium, data, read_page, read_rows, review_server, write_rows
 from PIL import Image
 from playwright.sync_api import expect
+from safetensors.numpy import load_file
+from sklearn.metrics import f1_score, jaccard_score
 from scipy.stats import binomtest, kruskal, pearsonr, tukey_hsd
 
 import histoflow
 from histoflow.catalog import SHIPPED
-from histoflow.features.encoder import as_tensor
+from histoflow.features.encoder import as_tensor, resized
 from histoflow.inference.grad_cam import GradCam
 from histoflow.inference.kinds import load_any
 from histoflow.inference.til_index import isolated
@@ -203,10 +205,18 @@ def test_the_papers_study_runs_from_halo_outlines_to_a_nomogram(client, trained)
     assert (sum(sides.values()), result["metrics"]["pearson_patients"]) == (6, 6)
     overlaps = read_rows("s/til-details/attention.csv")
     assert all(sides[row["slide_id"]] for row in overlaps)
-    assert [float(row["dice"]) for row in overlaps] == pytest.approx(
-        [2 / (1 + 1 / float(row["iou"])) for row in overlaps]
-    )
-    assert result["metrics"]["iou"] > 0.5
+    with locate_model("models:/s-til/1") as located:
+        attention = GradCam(load_any(located.folder, torch.device("cpu")))
+    contrasts = []
+    for row in overlaps:
+        scan, image = Scan(**load_file(f"s/til-details/slides/{row['slide_id']}/scan.safetensors")), pixels_of(row["slide_id"])
+        corners = scan.coords[scan.is_lesion]
+        maps = attention.maps(resized(as_tensor([np.array(image.crop((x, y, x + SIDE, y + SIDE))) for x, y in corners]), 64))
+        in_stripe = np.isin(corners[:, 1] // SIDE, [1, 1 + int(row["slide_id"][1:]) % 2])
+        pair = np.repeat(in_stripe, maps[0].size), maps.ravel() > np.percentile(maps, 99) / 2
+        assert (float(row["iou"]), float(row["dice"])) == pytest.approx((jaccard_score(*pair), f1_score(*pair)), abs=0.03)
+        contrasts.append(maps[in_stripe].mean() - maps[~in_stripe].mean())
+    assert np.mean(contrasts) > 0
     text, widths, addresses = read_page(Path(result["report"]))
     for part in (
         "equal fusion",

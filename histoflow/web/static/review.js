@@ -105,7 +105,7 @@ async function openCase() {
   byId("case").hidden = true;
   byId("placeholder").textContent = location.hash ? "" : INVITATION;
   let slideOpened;
-  for (let wait = 40; location.hash; wait = Math.min(1.3 * wait, 500)) {
+  for (let wait = 40; location.hash; wait = Math.min(1.05 * wait, 500)) {
     const found = await ask(path).catch((error) => ({ failure: error }));
     if (mine !== visit) return;
     if (found.failure?.status) return void (byId("placeholder").textContent = found.failure.message);

@@ -33,7 +33,7 @@ def time_command(name: str, positional: dict[str, object], /, *, in_project: boo
     words = [word for value in positional.values() for word in (value if isinstance(value, list) else [value])]
     run = measure(*HISTOFLOW, name, *words, *(word for key, value in options.items() for word in (f"--{key}", value)))
     in_python = seconds(partial(getattr(histoflow, name), *positional.values(), **options))
-    line = f"  {name}: command line {run.seconds:.1f} s ({run.peak_gb:.1f} GB), Python {in_python:.1f} s"
+    line = f"  {name}: command line {run.seconds:.1f} s, Python {in_python:.1f} s"
     if in_project:
         parameters = (word for key, value in (positional | options).items() for word in ("-P", f"{key}={value}"))
         command = sys.executable, "-m", "mlflow", "run", PROJECT, "-e", name, "--env-manager", "local", *parameters

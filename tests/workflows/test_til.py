@@ -16,8 +16,8 @@ from helpers import chromium, data, read_page, read_rows, review_server, write_r
 from PIL import Image
 from playwright.sync_api import expect
 from safetensors.numpy import load_file
-from sklearn.metrics import f1_score, jaccard_score
 from scipy.stats import binomtest, kruskal, pearsonr, tukey_hsd
+from sklearn.metrics import f1_score, jaccard_score
 
 import histoflow
 from histoflow.catalog import SHIPPED
@@ -209,12 +209,19 @@ def test_the_papers_study_runs_from_halo_outlines_to_a_nomogram(client, trained)
         attention = GradCam(load_any(located.folder, torch.device("cpu")))
     contrasts = []
     for row in overlaps:
-        scan, image = Scan(**load_file(f"s/til-details/slides/{row['slide_id']}/scan.safetensors")), pixels_of(row["slide_id"])
+        scan, image = (
+            Scan(**load_file(f"s/til-details/slides/{row['slide_id']}/scan.safetensors")),
+            pixels_of(row["slide_id"]),
+        )
         corners = scan.coords[scan.is_lesion]
-        maps = attention.maps(resized(as_tensor([np.array(image.crop((x, y, x + SIDE, y + SIDE))) for x, y in corners]), 64))
+        maps = attention.maps(
+            resized(as_tensor([np.array(image.crop((x, y, x + SIDE, y + SIDE))) for x, y in corners]), 64)
+        )
         in_stripe = np.isin(corners[:, 1] // SIDE, [1, 1 + int(row["slide_id"][1:]) % 2])
         pair = np.repeat(in_stripe, maps[0].size), maps.ravel() > np.percentile(maps, 99) / 2
-        assert (float(row["iou"]), float(row["dice"])) == pytest.approx((jaccard_score(*pair), f1_score(*pair)), abs=0.03)
+        assert (float(row["iou"]), float(row["dice"])) == pytest.approx(
+            (jaccard_score(*pair), f1_score(*pair)), abs=0.03
+        )
         contrasts.append(maps[in_stripe].mean() - maps[~in_stripe].mean())
     assert np.mean(contrasts) > 0
     text, widths, addresses = read_page(Path(result["report"]))

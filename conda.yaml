@@ -15,6 +15,7 @@ dependencies:
       - imagecodecs==2026.3.6
       - jinja2==3.1.6
       - lifelines==0.30.0
+      - loky==3.7.0
       - matplotlib==3.11.2
       - mlflow==3.19.0
       - numpy==2.4.6
@@ -35,6 +36,7 @@ dependencies:
       - shapely==2.2.0
       - simplejpeg==1.9.0
       - sqlalchemy==2.1.10
+      - tenacity==9.2.1
       - tifffile==2026.3.3
       - timm==1.0.32
       - torch==2.14.1

@@ -1,5 +1,6 @@
 """Errors that a user can act on. Anything else that is raised is a fault in histoflow."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ def listed(names: Iterable[object], limit: int = 5) -> str:
 
 def one_line(error: BaseException | str) -> str:
     return " ".join(str(error).split()) or type(error).__name__
+
+
+def without_passwords(text: str) -> str:
+    """For text that may quote a store's address."""
+    return re.sub(r"(?i)(password=)[^\s&'\"]+", r"\1***", re.sub(r"(://[^/\s:]*:)\S*@", r"\1***@", text))
 
 
 def batch_failure(causes: Sequence[str], total: int, unit: str) -> str:

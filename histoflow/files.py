@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which becomes `path` once it is written and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{digest_of(path.name)}.{os.getpid()}.partial")
+    temporary = path.with_name(f".{digest_of(path.name)}.{uuid.uuid4().hex[:12]}.partial")
     try:
         yield temporary
         with temporary.open("rb+") as file:

@@ -1,8 +1,10 @@
 """Progress goes to standard error, so that standard output holds the result alone."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing import parent_process
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -21,8 +23,8 @@ def say(message: str) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[OnProgress]:
-    """A live bar on a terminal; an occasional line in a log file."""
-    if not console.is_terminal:
+    """A live bar on a terminal; an occasional line in a log file, or where several things run side by side."""
+    if not console.is_terminal or threading.current_thread() is not threading.main_thread() or parent_process():
         yield _log_lines(label)
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

@@ -6,7 +6,7 @@ import zipfile
 from importlib import metadata
 from pathlib import Path
 
-from histoflow.version import __version__
+from histoflow.version import code_version, source_files
 
 # What loading a model and predicting imports, beyond the standard library.
 SERVING_PACKAGES = (
@@ -14,7 +14,6 @@ SERVING_PACKAGES = (
     "pillow", "pydantic", "pydicom", "pyyaml", "rich", "safetensors", "scipy", "simplejpeg", "tifffile", "timm",
     "torch", "torchvision",
 )  # fmt: skip
-_PACKAGE = Path(__file__).parent.parent
 
 
 def pinned_requirements() -> list[str]:
@@ -24,11 +23,7 @@ def pinned_requirements() -> list[str]:
 
 def build_wheel(folder: Path) -> Path:
     """Its version holds a digest of the code: MLflow caches environments by requirement text alone."""
-    files = {
-        f"histoflow/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
-        for path in sorted(_PACKAGE.rglob("*.py"))
-    }
-    version = f"{__version__}+g{hashlib.sha256(b''.join(files.values())).hexdigest()[:12]}"
+    files, version = source_files(), code_version()
     info = f"histoflow-{version}.dist-info"
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: histoflow\nVersion: {version}\n".encode()
     files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: histoflow\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

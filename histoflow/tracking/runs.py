@@ -19,7 +19,7 @@ from histoflow.errors import HistoflowError
 from histoflow.files import digest_of
 from histoflow.progress import say
 from histoflow.tracking.store import Store
-from histoflow.training.search import PrunedError
+from histoflow.training.fitter import PrunedError
 from histoflow.version import __version__
 
 _JOB_TAG = "histoflow.job"

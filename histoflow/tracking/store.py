@@ -15,12 +15,11 @@ import sqlalchemy
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
 
-from histoflow.errors import HistoflowError, one_line
+from histoflow.errors import HistoflowError, one_line, without_passwords
 from histoflow.files import atomic_write
 
 DEFAULT_EXPERIMENT = "histoflow"
 _STORE_VARIABLES = ("MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID", "HISTOFLOW_SEARCH_URI")
-_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^\s]*@")
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def open_store(*, create: bool = True) -> Iterator[Store]:
             _ensure_database(database, create)
         yield Store(uri, home, mlflow.MlflowClient(uri))
     except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
-        raise HistoflowError(_PASSWORD.sub(r"\1***@", f"MLflow store {uri}: {one_line(error)[:400]}")) from error
+        raise HistoflowError(without_passwords(f"MLflow store {uri}: {one_line(error)}")[:500]) from None
 
 
 @contextmanager

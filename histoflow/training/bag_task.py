@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import cast
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.question import Question
+from histoflow.errors import HistoflowError
 from histoflow.files import digest_of
 from histoflow.nets.base import Packed, pack
 from histoflow.nets.criteria import Criteria
@@ -23,6 +25,8 @@ from histoflow.training.task import batch_count
 from histoflow.training.variants import Variant
 
 _TILES_AT_ONCE = 2048
+_Files = tuple[tuple[str, Path, str], ...]
+"""Each slide's ID, bag file and digest."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class BagTask:
     val: Sequence[Patient]
     question: Question
     with_positions: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker reads the bags from their files, once, and is not sent them."""
+        files = tuple((slide, file.absolute(), self.bags.digests[slide]) for slide, file in self.bags.files.items())
+        return _on_worker, (files, self.train, self.val, self.question, self.with_positions)
 
     @cached_property
     def digest(self) -> str:
@@ -100,6 +109,19 @@ class BagTask:
         moments = [torch.var_mean(self.input(patient).features, dim=0, correction=0) for patient in self.train]
         variances, means = (torch.stack(values).double() for values in zip(*moments, strict=True))
         return means.mean(dim=0), safe_scale((variances.mean(dim=0) + means.var(dim=0, correction=0)).sqrt())
+
+
+def _on_worker(files: _Files, *others: Any) -> BagTask:
+    return BagTask(_read_again(files), *others)
+
+
+@lru_cache(maxsize=1)
+def _read_again(files: _Files) -> BagSet:
+    paths = {slide: file for slide, file, _ in files}
+    bags = BagSet(paths, paths)
+    if changed := [file for slide, file, digest in files if bags.digests[slide] != digest]:
+        raise HistoflowError(f"{changed[0]}: a worker finds other features at this path than the job started with")
+    return bags
 
 
 def safe_scale(deviation: Tensor) -> Tensor:

@@ -78,6 +78,10 @@ def fit(task: Task, variant: Variant, *, seed: int, device: torch.device, checkp
     return Fit(trainer.model.eval(), variant, trainer.curve)
 
 
+def is_finished(checkpoint: Path) -> bool:
+    return checkpoint.exists() and "unfinished" not in torch.load(checkpoint, "cpu", weights_only=True)
+
+
 class _Trainer:
     def __init__(self, task: Task, variant: Variant, device: torch.device) -> None:
         self.task, self.variant, self.device, self.settings = task, variant, device, variant.training

@@ -1,73 +1,43 @@
-"""Optuna search with pruning. Run again, it keeps its finished trials and carries on with the interrupted one."""
+"""Optuna search with pruning, in waves of trials.
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+A trial's settings and its pruning depend on earlier waves alone. So a search gives the same result on one worker or
+many, and after any interruption.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import optuna
-import sqlalchemy
-import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from histoflow.errors import HistoflowError, one_line
-from histoflow.files import atomic_write, digest_of
-from histoflow.training.loop import DivergedError, Fit, OnEpoch, Scores, fit, merit
-from histoflow.training.task import Task
+from histoflow.errors import HistoflowError
+from histoflow.training.fitter import Fitter, PrunedError
+from histoflow.training.loop import DivergedError, OnEpoch, Scores, merit
+from histoflow.training.trial_log import TrialLog, open_trial_log
 from histoflow.training.variants import Range, Variant
-from histoflow.version import __version__
 
-_STARTUP_TRIALS = 5
+_STARTUP_TRIALS = 4
 
 WatchTrial = Callable[[int, dict[str, Any]], AbstractContextManager[OnEpoch]]
 """Entered around each trial with its number and settings. A pruned trial leaves through `PrunedError`."""
 
 
-class PrunedError(Exception):
-    """The trial was stopped because it trailed the earlier ones."""
-
-
-@dataclass(frozen=True)
-class Fitter:
-    """Fits variants of one model to one task, each with its own checkpoint."""
-
-    task: Task
-    variant: Variant
-    seed: int
-    device: torch.device
-    checkpoints: Path
-
-    @property
-    def key(self) -> str:
-        """Optuna would resume a study whose data or search space had changed; a new name prevents it."""
-        return digest_of([self.task.digest, self.variant.model_dump(), self.seed, __version__])
-
-    def checkpoint(self, values: dict[str, Any]) -> Path:
-        return self.checkpoints / f"{self.key}-{digest_of(values)}.pt"
-
-    def fit(self, values: dict[str, Any], on_epoch: OnEpoch) -> Fit:
-        variant, checkpoint = self.variant.with_values(values), self.checkpoint(values)
-        return fit(self.task, variant, seed=self.seed, device=self.device, checkpoint=checkpoint, on_epoch=on_epoch)
-
-
 def search(fitter: Fitter, trials: int, store: str, watch: WatchTrial) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The best settings by validation score, and a row for each of the first `trials` trials.
-
-    The caller sees to it that no other process is running this same search.
-    """
-    space = _distributions(fitter.variant)
-    with _storage(store) as storage:
-        study = _open_study(fitter, storage, number=0)
-        _requeue_interrupted(study)
-        if not study.trials:
-            study.enqueue_trial(_defaults_within(fitter.variant))
-        while (number := len(_ended(study))) < trials:
-            study = _open_study(fitter, storage, number)
-            _run_trial(study, study.ask(space), number, fitter, watch)
-            _keep_best_checkpoint(fitter, _ended(study))
-        ended = _ended(study)[:trials]
+    """The best settings by validation score, and a row for each of the first `trials` trials."""
+    if not fitter.variant.search:
+        raise HistoflowError("--trials needs a search space, but every setting of this model is fixed")
+    width = fitter.variant.training.trials_at_once
+    with open_trial_log(store, f"{fitter.variant.architecture}-{fitter.key}") as log:
+        for first in range(0, trials, width):
+            earlier = [log.ended[number] for number in range(first)]
+            wave = enumerate(_proposals(fitter, earlier, min(width, trials - first)), first)
+            waiting = [(number, values) for number, values in wave if number not in log.ended]
+            fitter.workers.each(partial(_run_trial, fitter, log, earlier, watch), waiting)
+            _keep_best_checkpoint(fitter, [log.ended[number] for number in range(min(first + width, trials))])
+        ended = [log.ended[number] for number in range(trials)]
     best = _best(ended, fitter)
     if best is None:
         raise HistoflowError(f"all {trials} trials diverged; lower the range of learning_rate")
@@ -75,52 +45,50 @@ def search(fitter: Fitter, trials: int, store: str, watch: WatchTrial) -> tuple[
     return best.params, rows
 
 
-def _run_trial(study: optuna.Study, trial: optuna.Trial, number: int, fitter: Fitter, watch: WatchTrial) -> None:
+def _proposals(fitter: Fitter, earlier: list[FrozenTrial], count: int) -> list[dict[str, Any]]:
+    """Seeded for this one wave: a single seed would repeat its first draws in each."""
+    seed = (fitter.seed * 100_003 + len(earlier)) % 2**32
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_STARTUP_TRIALS, constant_liar=True)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    study.add_trials(earlier)
+    if not earlier:
+        study.enqueue_trial(_defaults_within(fitter.variant))
+    return [study.ask(_distributions(fitter.variant)).params for _ in range(count)]
+
+
+class _MedianRule:
+    def __init__(self, earlier: list[FrozenTrial], stop_on: str) -> None:
+        self._stop_on = stop_on
+        study = optuna.create_study(direction="maximize", pruner=optuna.pruners.MedianPruner(3, n_warmup_steps=3))
+        study.add_trials(earlier)
+        self._trial = study.ask()
+
+    def __call__(self, epoch: int, scores: Scores) -> bool:
+        self._trial.report(merit(scores, self._stop_on)[0], epoch)
+        return self._trial.should_prune()
+
+
+def _run_trial(
+    fitter: Fitter, log: TrialLog, earlier: list[FrozenTrial], watch: WatchTrial, trial: tuple[int, dict[str, Any]]
+) -> None:
+    (number, values), stop_on = trial, fitter.variant.training.stop_on
+    curve: dict[int, float] = {}
     try:
-        with watch(number, trial.params) as show_epoch:
+        with watch(number, values) as show_epoch:
 
             def on_epoch(epoch: int, scores: Scores) -> None:
                 show_epoch(epoch, scores)
-                trial.report(merit(scores, fitter.variant.training.stop_on)[0], epoch)
-                if trial.should_prune():
-                    raise PrunedError
+                curve[epoch] = merit(scores, stop_on)[0]
 
-            best = fitter.fit(trial.params, on_epoch).best
+            best = fitter.fit(values, on_epoch, _MedianRule(earlier, stop_on)).best
+        scores = {name: best[name] for name in sorted(best.keys() & {"val_auroc", "val_loss"})}
+        ending: dict[str, Any] = {"value": merit(best, stop_on)[0], "user_attrs": scores}
     except PrunedError:
-        study.tell(trial, state=TrialState.PRUNED)
+        ending = {"state": TrialState.PRUNED}
     except DivergedError:
-        study.tell(trial, state=TrialState.FAIL)
-    else:
-        for name in sorted(best.keys() & {"val_auroc", "val_loss"}):
-            trial.set_user_attr(name, best[name])
-        study.tell(trial, merit(best, fitter.variant.training.stop_on)[0])
-
-
-def _open_study(fitter: Fitter, storage: optuna.storages.RDBStorage, number: int) -> optuna.Study:
-    """With a sampler seeded for this one trial: a single seed would repeat its first draws after every resume."""
-    return optuna.create_study(
-        storage=storage,
-        study_name=f"{fitter.variant.architecture}-{fitter.key}",
-        direction="maximize",
-        sampler=optuna.samplers.TPESampler(
-            seed=(fitter.seed * 100_003 + number) % 2**32, n_startup_trials=_STARTUP_TRIALS
-        ),
-        pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=3),
-        load_if_exists=True,
-    )
-
-
-def _requeue_interrupted(study: optuna.Study) -> None:
-    for trial in study.get_trials(states=[TrialState.RUNNING]):
-        if not study.get_trials(states=[TrialState.WAITING]):
-            study.enqueue_trial(trial.system_attrs.get("fixed_params", {}) | trial.params)
-        study.set_user_attr("interrupted", sorted({*study.user_attrs.get("interrupted", []), trial.number}))
-        study.tell(trial.number, state=TrialState.FAIL)
-
-
-def _ended(study: optuna.Study) -> list[FrozenTrial]:
-    interrupted = study.user_attrs.get("interrupted", [])
-    return [trial for trial in study.trials if trial.state.is_finished() and trial.number not in interrupted]
+        ending = {"state": TrialState.FAIL}
+    space = _distributions(fitter.variant)
+    log.add(number, create_trial(params=values, distributions=space, intermediate_values=curve, **ending))
 
 
 def _best(trials: list[FrozenTrial], fitter: Fitter) -> FrozenTrial | None:
@@ -136,8 +104,6 @@ def _keep_best_checkpoint(fitter: Fitter, trials: list[FrozenTrial]) -> None:
 
 
 def _distributions(variant: Variant) -> dict[str, BaseDistribution]:
-    if not variant.search:
-        raise HistoflowError("--trials needs a search space, but every setting of this model is fixed")
     return {
         name: FloatDistribution(span.low, span.high, log=span.log)
         if isinstance(span, Range)
@@ -154,20 +120,3 @@ def _defaults_within(variant: Variant) -> dict[str, Any]:
         for name, span in variant.search.items()
         if (span.low <= values[name] <= span.high if isinstance(span, Range) else values[name] in span.choices)
     }
-
-
-@contextmanager
-def _storage(store: str) -> Iterator[optuna.storages.RDBStorage]:
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        url = sqlalchemy.make_url(store)
-        if url.get_backend_name() == "sqlite" and url.database and not Path(url.database).exists():
-            with atomic_write(Path(url.database)) as temporary:  # a half-made schema would never open again
-                optuna.storages.RDBStorage(f"sqlite:///{temporary}").engine.dispose()
-        storage = optuna.storages.RDBStorage(store)
-    except (sqlalchemy.exc.SQLAlchemyError, ImportError, RuntimeError) as error:
-        raise HistoflowError(f"the search store cannot be opened: {one_line(error.__cause__ or error)}") from error
-    try:
-        yield storage
-    finally:
-        storage.engine.dispose()

@@ -27,6 +27,8 @@ class Training(Record):
     mixed_precision: bool = False
     first_target_weight: float | None = Field(None, gt=0, lt=1)
     """Its share of the loss, where there are several targets. The others share the rest; by default all are equal."""
+    trials_at_once: int = Field(4, ge=1)
+    """A search's trials come in waves of this many, which learn from earlier waves only and so can run side by side."""
     coverage: float = Field(0.9, ge=0.5, lt=1)
     """How often a prediction set, or a number's interval, should hold the truth."""
 

@@ -33,6 +33,8 @@ def crossval(
     set: options.Settings = (),
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
 ) -> Result:
     """Cross-validate a model by patient.
 
@@ -54,7 +56,8 @@ def crossval(
     folder = Path(out) if out else None
     check_out_folder(folder, Path(table))
 
-    from histoflow.workflows.jobs import make_problem, run_crossval
+    from histoflow.spread.placement import Placement
+    from histoflow.workflows.jobs import open_problem, run_crossval
 
-    problem = make_problem(data, cohort, question, variant, trials=trials, seed=seed, device=device)
-    return run_crossval(problem, cohort, splits, model=model, name=name, by=as_words(by), out=folder)
+    with open_problem(data, cohort, question, variant, trials, seed, Placement(device, jobs, ray)) as problem:
+        return run_crossval(problem, cohort, splits, model=model, name=name, by=as_words(by), out=folder)

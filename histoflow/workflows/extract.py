@@ -32,6 +32,9 @@ def extract(
     batch_size: Annotated[int | None, Ge(1), "tiles a batch (default: 8 on a CPU, 64 on a GPU)"] = None,
     workers: Annotated[int | None, Ge(1), "threads (default: one a core)"] = None,
     device: Device = "auto",
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
+    shard: Annotated[str | None, "I/N: take every Nth slide, as task I of an array from 0 or from 1"] = None,
 ) -> Result:
     """Cut slides into tiles and save each slide's features as a bag.
 
@@ -39,19 +42,24 @@ def extract(
     """
     from histoflow.cohorts.tables import read_table
     from histoflow.slides.finding import find_slides
+    from histoflow.spread.shards import Shard
 
     if table and Path(table).resolve() == Path(out, "manifest.csv").resolve():
         raise HistoflowError(f"--out {out} would overwrite the table {table}; rename one of them")
     found = find_slides(as_paths(slides))
     mpps = read_table(Path(table), found).mpps() if table else {}
+    part = Shard.parse(shard)
 
-    from histoflow.features.pipeline import Extractor
-    from histoflow.hardware import pick_device
-    from histoflow.workflows.extraction import extract_all
+    from histoflow.spread.placement import Placement
+    from histoflow.workflows.extraction import Batching, extract_all
     from histoflow.workflows.recipes import make_sources
 
-    processor = pick_device(device)
+    placement, batching = Placement(device, jobs, ray), Batching(batch_size, workers)
+    processor = placement.own_device
     settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue}
-    sources = make_sources(as_words(backbone), as_words(weights), settings, input_px, stain, detector, full_precision)
-    extractor = Extractor(sources, processor, batch_size=batch_size, workers=workers)
-    return extract_all(found, mpps, sources, extractor, Path(out).absolute())
+    with placement.workers() as pool:
+        sources = make_sources(
+            as_words(backbone), as_words(weights), settings, input_px, stain, detector, full_precision
+        )
+        manifest = Path(out).absolute() / f"manifest{part.suffix}.csv"
+        return extract_all(part.of(found), mpps, sources, manifest, pool, processor, batching)

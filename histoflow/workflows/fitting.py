@@ -23,12 +23,14 @@ from histoflow.inference.model import Fitted, Model
 from histoflow.nets.predictor import Predictor, network_class
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
+from histoflow.spread.workers import Workers
 from histoflow.stats.calibration import Calibration, RiskCut, Scaling, conformal_quantile
 from histoflow.tracking.runs import Run
 from histoflow.tracking.seen import Seen
 from histoflow.training.bag_task import BagTask
+from histoflow.training.fitter import Fitter
 from histoflow.training.loop import Fit, OnEpoch, Scores, best_epoch
-from histoflow.training.search import Fitter, search
+from histoflow.training.search import search
 from histoflow.training.settling import settle
 from histoflow.training.variants import Variant
 
@@ -44,6 +46,7 @@ class Problem:
     trials: int
     seed: int
     device: torch.device
+    workers: Workers
 
     @property
     def identity(self) -> list[Any]:
@@ -57,11 +60,13 @@ class Problem:
 
     def fit(self, split: Split, run: Run, label: str) -> Model:
         """A model for each folder of bags, and their ensemble if there are several."""
-        members = []
-        for name in self.bags:
-            several = len(self.bags) > 1
+        several = len(self.bags) > 1
+
+        def fit_member(name: str) -> Model:
             with run.child(name) if several else nullcontext(run) as member_run:
-                members.append(self._fit_member(name, split, member_run, f"{label} {name}" if several else label))
+                return self._fit_member(name, split, member_run, f"{label} {name}" if several else label)
+
+        members = self.workers.each(fit_member, self.bags)
         return combine(members, lambda first, second: first[1].name == second[1].name)
 
     def seen(self, patients: Sequence[Patient]) -> Seen:
@@ -72,7 +77,8 @@ class Problem:
         bags = self.bags[name]
         with_positions = not bags.file_without_coords and network_class(self.variant.architecture).uses_positions
         task = BagTask(bags, split.train, split.val, self.question, with_positions)
-        fit = tune(Fitter(task, self.variant, self.seed, self.device, run.scratch), self.trials, run, label)
+        fitter = Fitter(task, self.variant, self.seed, self.device, run.scratch, self.workers)
+        fit = tune(fitter, self.trials, run, label)
         predictor = cast(Predictor, fit.model)
         calibrations, novelty = settle(task, predictor, fit.variant.training.coverage)
         for target, own in zip(self.question.targets, calibrations, strict=True):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.question import Question
 from histoflow.cohorts.splits import Split
 from histoflow.files import digest_of
-from histoflow.hardware import pick_device
 from histoflow.inference.answers import Answers, stacked
 from histoflow.inference.ensemble import combine
 from histoflow.inference.model import Model
@@ -16,6 +16,7 @@ from histoflow.inference.shortcuts import find_shortcuts
 from histoflow.nets.predictor import Predictor
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
+from histoflow.spread.placement import Placement
 from histoflow.tracking.runs import Dataset, Run, job_run
 from histoflow.tracking.seen import HeldOut, log_held_out, log_seen
 from histoflow.tracking.store import open_store
@@ -27,15 +28,18 @@ from histoflow.workflows.results import Findings, describe_calibration, describe
 from histoflow.workflows.scoring import answers_for, patch_scores, predictions_for, read_subgroups
 
 
-def make_problem(
-    data: Bagged, cohort: Cohort, question: Question, variant: Variant, *, trials: int, seed: int, device: str
-) -> Problem:
-    processor, classes = pick_device(device), [len(target.classes) for target in question.targets]
+@contextmanager
+def open_problem(
+    data: Bagged, cohort: Cohort, question: Question, variant: Variant, trials: int, seed: int, placement: Placement
+) -> Iterator[Problem]:
+    device, classes = placement.own_device, [len(target.classes) for target in question.targets]
     # Refuses bad settings before a run is made.
     Predictor(variant.architecture, 1, classes, variant.network, len(question.covariates))
     if 0 in classes:
         variant = variant.with_values({"stop_on": "loss"})
-    return Problem(question, named_inputs(data.load_bags(cohort.patients)), variant, trials, seed, processor)
+    with placement.workers() as workers:
+        bags = named_inputs(data.load_bags(cohort.patients))
+        yield Problem(question, bags, variant, trials, seed, device, workers)
 
 
 def run_training(
@@ -75,20 +79,21 @@ def run_crossval(
     folds = {patient.id: fold for fold, split in splits.items() for patient in split.test}
     question, details = problem.question, {"fold": folds} | read_subgroups(cohort.table, by)
     with _job("crossval", problem, cohort, folds, model, name) as (run, dataset, result):
-        result |= {"patients": len(folds), "folds": {}}
+        result |= {"patients": len(folds)}
         run.log_params("patients", {"all": len(folds), "folds": len(splits)})
-        models: list[Model] = []
-        answers: dict[str, Answers] = {}
-        for fold, split in splits.items():
+
+        def run_fold(fold: str) -> tuple[Model, list[Answers], Result]:
             with run.child(f"fold {fold}") as child:
-                fitted = problem.fit(split, child, f"{Path(model).stem} fold {fold}")
-                found = answers_for(fitted, problem.bags, split.test)
-                metrics = flat_metrics(predictions_for(fitted, split.test, found, {}).scores())
+                fitted = problem.fit(splits[fold], child, f"{Path(model).stem} fold {fold}")
+                found = answers_for(fitted, problem.bags, splits[fold].test)
+                metrics = flat_metrics(predictions_for(fitted, splits[fold].test, found, {}).scores())
                 child.log_metrics(metrics)
-            result["folds"][fold] = {"patients": len(found), "metrics": metrics}
-            answers |= {patient.id: own for patient, own in zip(split.test, found, strict=True)}
-            models += [fitted] if name else []
-        pooled = predictions_for(fitted, cohort.patients, [answers[p.id] for p in cohort.patients], details)
+            return fitted, found, {"patients": len(found), "metrics": metrics}
+
+        models, by_fold, summaries = zip(*problem.workers.each(run_fold, splits), strict=True)
+        result["folds"] = dict(zip(splits, summaries, strict=True))
+        answers = dict(zip(folds, chain.from_iterable(by_fold), strict=True))
+        pooled = predictions_for(models[0], cohort.patients, [answers[p.id] for p in cohort.patients], details)
         tables = {"folds.csv": assignment_rows(cohort, question, "fold", folds, by)}
         scores = pooled.fold_mean_scores() | pooled.scores()
         findings = Findings(pooled, scores, tables, find_shortcuts(cohort, question), question.group)

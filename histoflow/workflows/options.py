@@ -40,6 +40,8 @@ Seed = Annotated[int, SEEDS, "seeds the split, the weights and the search"]
 Stain = Annotated[Literal["none", "macenko"], "stain normalisation: none or macenko"]
 Weights = Annotated[Words, "a backbone's local weights, as FILE or, with several backbones, NAME=FILE; repeatable"]
 Device = Annotated[str, "auto, cpu, cuda or cuda:N"]
+Jobs = Annotated[int | None, Interval(ge=1, le=1024), "processes that share this machine's cores and GPUs"]
+Ray = Annotated[str | None, "spread the work over the Ray cluster at this HOST:PORT, or auto"]
 Uri = Annotated[PathLike, "models:/NAME/VERSION, models:/NAME@ALIAS, or a model's folder"]
 
 P = ParamSpec("P")

@@ -29,7 +29,7 @@ from histoflow.stats.calibration import fit_calibration
 from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.novelty import MOST_CASES, Novelty, fit_novelty
 from histoflow.tracking.runs import Run
-from histoflow.training.search import Fitter
+from histoflow.training.fitter import Fitter
 from histoflow.training.settling import recentre
 from histoflow.training.task import validation_scores
 from histoflow.training.tile_tasks import HEAD, FinetunedTask, FrozenTask, TileData

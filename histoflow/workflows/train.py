@@ -29,6 +29,8 @@ def train(
     set: options.Settings = (),
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
 ) -> Result:
     """Train a model on bags and score it on held-out patients.
 
@@ -50,7 +52,8 @@ def train(
     folder = Path(out) if out else None
     check_out_folder(folder, Path(table))
 
-    from histoflow.workflows.jobs import make_problem, run_training
+    from histoflow.spread.placement import Placement
+    from histoflow.workflows.jobs import open_problem, run_training
 
-    problem = make_problem(data, cohort, question, variant, trials=trials, seed=seed, device=device)
-    return run_training(problem, cohort, split, model=model, name=name, by=as_words(by), out=folder)
+    with open_problem(data, cohort, question, variant, trials, seed, Placement(device, jobs, ray)) as problem:
+        return run_training(problem, cohort, split, model=model, name=name, by=as_words(by), out=folder)

@@ -9,7 +9,8 @@ from histoflow.cohorts.question import Asked
 from histoflow.cohorts.splits import draw_split
 from histoflow.training import loop
 from histoflow.training.bag_task import BagTask
-from histoflow.training.search import Fitter, search
+from histoflow.training.fitter import Fitter
+from histoflow.training.search import search
 from histoflow.training.variants import Choices, load_variant
 from histoflow.workflows.inputs import read_bagged
 

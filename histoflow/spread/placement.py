@@ -1,0 +1,31 @@
+"""From the options `--jobs`, `--ray` and `--device` to workers."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import torch
+
+from histoflow.hardware import pick_device
+from histoflow.spread.workers import Workers
+
+
+class Placement(NamedTuple):
+    device: str = "auto"
+    jobs: int | None = None
+    ray: str | None = None
+
+    @property
+    def own_device(self) -> torch.device:
+        """A cluster's GPUs say nothing about the machine that leads the job."""
+        return pick_device("auto" if self.ray and self.device.startswith("cuda") else self.device)
+
+    def workers(self) -> AbstractContextManager[Workers]:
+        if self.ray:
+            from histoflow.spread.cluster import ray_workers
+
+            return ray_workers(self.ray, self.device, self.jobs)
+        if self.jobs and self.jobs > 1:
+            from histoflow.spread.processes import local_workers
+
+            return local_workers(self.jobs, self.own_device)
+        return nullcontext(Workers())

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench release-check
+.PHONY: install demo test lint bench team release-check
 
 install: $(INSTALLED)
 
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.extraction
+
+team: $(INSTALLED)
+	$(BIN)/python -m registry.team.loopback .team
 
 release-check: $(INSTALLED)
 	$(BIN)/pytest -v tests/release/check_*.py

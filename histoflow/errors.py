@@ -9,12 +9,16 @@ class HistoflowError(Exception):
     """Bad input. The message is one line that names the file or option and the cause."""
 
 
-class PartialFailureError(HistoflowError):
-    """Some inputs of a batch failed. The rest were finished, and `result` accounts for all of them."""
+class ReportedError(HistoflowError):
+    """A failure with a result of its own, such as a refused promotion with each gate's figure."""
 
     def __init__(self, message: str, result: dict[str, Any]) -> None:
         super().__init__(message)
         self.result = result
+
+
+class PartialFailureError(ReportedError):
+    """Some inputs of a batch failed. The rest were finished, and `result` accounts for all of them."""
 
 
 def listed(names: Iterable[object], limit: int = 5) -> str:

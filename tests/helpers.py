@@ -20,13 +20,31 @@ TINY_CTMIL = ["dim=32", "layers=2", "heads=4", "hidden=64", "max_epochs=4", "mix
 
 
 def data(relative=""):
-    if not DATA.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no test data at {DATA}; set HISTOFLOW_TEST_DATA")
+    needs(DATA.is_dir(), f"test data at {DATA}; set HISTOFLOW_TEST_DATA")
     return DATA / relative
 
 
 def environment(**extra):
     return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **extra}
+
+
+def needs(found, what):
+    """What a developer's machine may lack, but CI must have."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {what}")
+
+
+def shuffled_labels(table, column="label"):
+    """A copy of the table in which the patients' labels are dealt out afresh."""
+    rows = read_rows(table)
+    labels = {row["patient_id"]: row[column] for row in rows}
+    dealt = dict(zip(labels, np.random.default_rng(0).permutation(list(labels.values())), strict=True))
+    return write_rows(Path("shuffled.csv"), [row | {column: dealt[row["patient_id"]]} for row in rows])
+
+
+def read_h5(path):
+    with h5py.File(path) as file:
+        return {name: values[:].tolist() for name, values in file.items()}
 
 
 def cli(*arguments, module="histoflow", **options):
@@ -79,8 +97,7 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser_path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
+    needs(browser_path, "Chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=browser_path)
 

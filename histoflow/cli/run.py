@@ -13,7 +13,7 @@ from typing import Any
 
 from histoflow.cli.parser import COMMANDS, build_parser, is_repeatable, is_switch
 from histoflow.cli.summary import summary
-from histoflow.errors import HistoflowError, PartialFailureError, one_line
+from histoflow.errors import HistoflowError, ReportedError, one_line
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -54,7 +54,7 @@ def _run(name: str, arguments: dict[str, Any], *, as_json: bool) -> None:
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON
             result = COMMANDS[name](**arguments)
-    except PartialFailureError as error:
+    except ReportedError as error:
         result, cause, status = error.result, one_line(error), 1
     except (HistoflowError, OSError) as error:
         if os.environ.get("HISTOFLOW_TRACEBACK"):

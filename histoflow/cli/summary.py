@@ -32,9 +32,14 @@ _COLUMNS = {
     "cox": ("covariate", "hr", "ci_low", "ci_high", "p"),
     "models": ("model", "patients", "c_index", "c_index_test", "aic"),
     "likelihood_ratio": ("added", "to", "chi_square", "degrees_of_freedom", "p"),
+    "versions": ("model", "version", "aliases", "target", "metric", "score", "patients", "scored_on", "created"),
+    "history": ("when", "who", "action", "alias", "version", "previous", "policy", "reason"),
+    "gates": ("gate", "result", "figure", "needs"),
+    "drift": ("input", "of", "figure", "p_holm", "drifted"),
     "shortcuts": ("target", "from", "metric", "score", "flagged"),
     "tests": ("reviewer", "feature", "tiles", "patients", "statistic", "p", "p_by_patient", "p_by_patient_holm"),
 }  # fmt: skip
+_MAY_BE_ABSENT = {*_COLUMNS["history"], "target", "metric", "patients", "scored_on"}
 _HEADLINE = re.compile(r"(?!.*patch_)(.*_)?(auroc|mae|c_index)")
 
 
@@ -61,6 +66,8 @@ def _lines(key: str, value: Any) -> Iterator[str]:
         yield from _table([title.removesuffix("s"), "patients", *(f"{name} (95% CI)" for name in names)], rows)
     elif key in ("targets", "covariates", "merged_into_others"):
         yield f"{title}: " + ", ".join(f"{name} ({', '.join(own) or 'a number'})" for name, own in value.items())
+    elif key == "card":
+        yield value
     elif key == "findings":
         yield from value
     elif key == "calibration" and "observed" in value[0]:
@@ -105,6 +112,10 @@ def _named_cell(row: Mapping[str, Any], column: str) -> str:
     if column == "median" and "median_ci_low" in row:
         ends = (row[f"median{end}"] for end in ("", "_ci_low", "_ci_high"))
         return "{} ({} to {})".format(*("not reached" if time is None else f"{time:g}" for time in ends))
+    if isinstance(row[column], list):
+        return ", ".join(row[column])
+    if row[column] is None and column in _MAY_BE_ABSENT:
+        return "-"
     if f"{column}_ci_low" in row:
         return _estimate(row, column)
     return (

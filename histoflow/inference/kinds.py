@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from histoflow.catalog import validated
-from histoflow.errors import listed
+from histoflow.errors import HistoflowError, listed
 from histoflow.files import write_json
 from histoflow.inference.cox_model import CoxModel
+from histoflow.inference.limits import RequestLimits
 from histoflow.inference.model import Model
 from histoflow.inference.requests import answer
-from histoflow.inference.storage import check_answer, check_model, load_model, read_description, save_model
+from histoflow.inference.storage import answer_error, example_error, load_model, read_description, save_model
 from histoflow.inference.til_index import answer_slides
 from histoflow.inference.til_model import TilConfig, TilModel
 
@@ -39,22 +40,28 @@ def load_any(folder: Path, device: torch.device) -> AnyModel:
     return validated(CoxModel, content, file) if content.get("kind") == "cox" else load_model(folder, device)
 
 
-def check_any(folder: Path, tolerance: float) -> None:
-    """Refuse a stored model that is damaged, or that no longer gives its stored answer."""
+def check_any(folder: Path, tolerance: float) -> float:
+    """Refuse a stored model that is damaged, or that no longer gives its stored answer. Returns how far off it is."""
     model = load_any(folder, torch.device("cpu"))
     if isinstance(model, CoxModel):
-        check_answer(folder, model.example_answer(), tolerance)
-        return
-    for part in [folder] if isinstance(model, Model) else [folder / stage for stage in _STAGES]:
-        check_model(part, tolerance)
+        error = answer_error(folder, model.example_answer())
+    elif isinstance(model, TilModel):
+        error = max(example_error(getattr(model, stage), folder / stage) for stage in _STAGES)
+    else:
+        error = example_error(model, folder)
+    if not error <= tolerance:
+        raise HistoflowError(f"{folder}: the answer for its stored example is off by {error:.2g}")
+    return error
 
 
-def answer_any(model: AnyModel, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> list[dict[str, Any]]:
+def answer_any(
+    model: AnyModel, rows: Sequence[Mapping[str, Any]], slide_root: Path | None, limits: RequestLimits
+) -> list[dict[str, Any]]:
     if isinstance(model, CoxModel):
         return model.answer_rows(rows)
-    return (
-        answer(model, rows, slide_root).rows() if isinstance(model, Model) else answer_slides(model, rows, slide_root)
-    )
+    if isinstance(model, TilModel):
+        return answer_slides(model, rows, slide_root)
+    return answer(model, rows, slide_root, limits).rows()
 
 
 def takes(model: AnyModel) -> str:

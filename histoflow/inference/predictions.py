@@ -17,12 +17,13 @@ from histoflow.stats.concordance import concordance
 from histoflow.stats.metrics import (
     Values,
     classification_metrics,
+    macro_auroc,
     predicted_classes,
     probability_metrics,
     ranked_classes,
     weighted_mean,
 )
-from histoflow.stats.regression import regression_metrics
+from histoflow.stats.regression import r_squared, regression_metrics
 
 SET_SEPARATOR = "|"
 
@@ -101,6 +102,29 @@ class Predictions:
         ids, owners = np.unique(self.patient_ids, return_inverse=True)
         return resample(self._class_metrics if self.classes else self._number_metrics, len(ids), seed, owners)
 
+    @property
+    def patient_count(self) -> int:
+        return len(set(self.patient_ids))
+
+    @property
+    def main_metric(self) -> str:
+        """Higher is better in each."""
+        return "auroc" if self.classes else "c_index" if self.target.event else "r2"
+
+    def main_values(self, weights: np.ndarray, order: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The main metric alone, with the labels taken in this order."""
+        truth = self.truth[order]
+        if self.classes:
+            return macro_auroc(truth, self.probabilities, weights)
+        if self.target.event:
+            return concordance(truth[:, 0], truth[:, 1] > 0, self.predicted, weights)
+        return r_squared(truth, self.predicted, weights)
+
+    def main_resampled(self) -> np.ndarray:
+        """With the draws of `resampled`."""
+        ids, owners = np.unique(self.patient_ids, return_inverse=True)
+        return resample(lambda weights: {"": self.main_values(weights)}, len(ids), 0, owners)[""]
+
     def scores(self) -> dict[str, Estimate]:
         return estimates(self.resampled())
 
@@ -119,7 +143,7 @@ class Predictions:
 
     def _number_metrics(self, weights: np.ndarray) -> Values:
         if self.target.event:
-            return {"c_index": concordance(self.truth[:, 0], self.truth[:, 1] > 0, self.predicted, weights)}
+            return {"c_index": self.main_values(weights)}
         found, bounds = regression_metrics(self.truth, self.predicted, weights), self.answer.bounds
         if bounds is not None and np.isfinite(bounds).all():
             found["interval_coverage"] = weighted_mean(

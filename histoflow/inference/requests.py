@@ -12,6 +12,7 @@ from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, checked_bag, read_bag
 from histoflow.features.images import Tile
 from histoflow.inference.answers import Answers, stacked
+from histoflow.inference.limits import Allowance, RequestLimits
 from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
@@ -26,7 +27,9 @@ def bag_columns(model: Model) -> dict[str, str]:
     return {each.name: f"bag_{each.name}" if len(inputs) > 1 else "bag" for each in inputs}
 
 
-def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | None) -> CohortPredictions:
+def answer(
+    model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | None, limits: RequestLimits
+) -> CohortPredictions:
     """An answer for each row. Rows that share a `patient_id` are one patient's slides, and share an answer."""
     given = given_cells(rows, _choices(model))
     if model.config.unit == "tile":
@@ -34,7 +37,8 @@ def answer(model: Model, rows: Sequence[Mapping[str, Any]], slide_root: Path | N
     found: dict[int, tuple[Answers, str]] = {}
     for places in patient_rows(given):
         covariates = _covariates_of(model, {place + 1: given[place] for place in places})
-        slides = [_bags_of(model, given[place], f"row {place + 1}", slide_root) for place in places]
+        allowance = Allowance(limits)
+        slides = [_bags_of(model, given[place], f"row {place + 1}", slide_root, allowance) for place in places]
         found |= dict.fromkeys(places, (model.answer(Case.of(slides, covariates)), model.imputed(covariates)))
     answers, imputed = zip(*(found[place] for place in range(len(given))), strict=True)
     details: dict[str, Sequence[Any]] = {"imputed": imputed} if model.config.covariates else {}
@@ -81,7 +85,9 @@ def _tile_answer(model: Model, rows: Sequence[Mapping[str, Any]]) -> CohortPredi
     return replace(CohortPredictions.of(model.config, [""] * len(rows), classify_tiles(model, tiles)), id_column=None)
 
 
-def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path | None) -> dict[str, Bag]:
+def _bags_of(
+    model: Model, row: Mapping[str, Any], where: str, slide_root: Path | None, allowance: Allowance
+) -> dict[str, Bag]:
     inputs = model.config.inputs
     if len(inputs) == 1 and f"bag_{inputs[0].name}" in row and "bag" not in row:
         row = {("bag" if column == f"bag_{inputs[0].name}" else column): value for column, value in row.items()}
@@ -89,20 +95,20 @@ def _bags_of(model: Model, row: Mapping[str, Any], where: str, slide_root: Path 
     bag_names = {"bag", *(f"bag_{each.name}" for each in inputs)}
     sent = {column for column in row if column in ("slide", "features") or column in bag_names}
     if sent == {"slide"}:
-        extracted = model.extract(*requested_slide(row, where, slide_root))
-        return {name: each.bag for name, each in extracted.items()}
+        extracted = model.extract(*requested_slide(row, where, slide_root), lambda _, total: allowance.expect(total))
+        return allowance.take({name: each.bag for name, each in extracted.items()})
     if sent == {"features"} and len(inputs) == 1:
         bag = checked_bag(where, row["features"], row.get("coords"), inputs[0].recipe)
-        return {model.input_for(bag, where).name: bag}
+        return allowance.take({model.input_for(bag, where).name: bag})
     if sent != set(columns.values()):
         raise HistoflowError(
             f"{where}: send exactly one of {_choices(model)}; it has {', '.join(sorted(sent)) or 'none'}"
         )
-    bags = {name: _decoded(row[column], f"{where}, {column}") for name, column in columns.items()}
+    bags = {name: _decoded(row[column], f"{where}, {column}", allowance) for name, column in columns.items()}
     for name, bag in bags.items():
         if (meant_for := model.input_for(bag, f"{where}, {columns[name]}", name).name) != name:
             raise HistoflowError(f"{where}: {columns[name]} holds a bag that belongs in {columns[meant_for]}")
-    return bags
+    return allowance.take(bags)
 
 
 def _choices(model: Model) -> str:
@@ -112,8 +118,10 @@ def _choices(model: Model) -> str:
     return ", ".join([bags, *["features"] * (len(model.config.inputs) == 1), *["slide"] * model.takes_slides])
 
 
-def _decoded(value: object, where: str) -> Bag:
-    return read_bag(_binary(value, where, "an .h5 file"), where)
+def _decoded(value: object, where: str, allowance: Allowance) -> Bag:
+    content = _binary(value, where, "an .h5 file")
+    allowance.unpack(content)
+    return read_bag(content, where)
 
 
 def _binary(value: object, where: str, what: str) -> bytes:

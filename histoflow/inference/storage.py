@@ -66,20 +66,20 @@ def load_model(folder: Path, device: torch.device) -> Model:
     return Model(config, fitted, {file.stem: file for file in folder.glob("recipe/*.safetensors")})
 
 
-def check_model(folder: Path, tolerance: float) -> None:
-    """Refuse a stored model whose backbones are damaged, or that no longer gives its stored answer."""
-    model = load_model(folder, torch.device("cpu"))
+def example_error(model: Model, folder: Path) -> float:
+    """How far the model is from its stored answer. Damaged backbones are refused."""
     if model.recipe_files:
         model.sources()
     bags = {each.name: read_bag(folder / f"example/{each.name}.h5") for each in model.config.inputs}
-    check_answer(folder, _example_answer(model, bags), tolerance)
+    return answer_error(folder, _example_answer(model, bags))
 
 
-def check_answer(folder: Path, found: list[float], tolerance: float) -> None:
-    stored = np.array(json.loads((folder / "example/answer.json").read_bytes()))
-    difference = (np.abs(found - stored) / np.maximum(np.abs(stored), 1)).max()
-    if difference > tolerance:
-        raise HistoflowError(f"{folder}: the answer for its stored example is off by {difference:.2g}")
+def answer_error(folder: Path, found: list[float]) -> float:
+    try:
+        stored = np.array(json.loads((folder / "example/answer.json").read_bytes()), float).reshape(len(found))
+    except (OSError, ValueError) as error:
+        raise HistoflowError(f"{folder}: the model's files are missing or damaged: {one_line(error)}") from error
+    return float((np.abs(found - stored) / np.maximum(np.abs(stored), 1)).max())
 
 
 def example_bags(model: Model) -> dict[str, Bag]:

@@ -57,13 +57,16 @@ def classification_metrics(
 def probability_metrics(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> Values:
     """How true the probabilities themselves are. Brier's score is of the positive class, or summed over more."""
     squares = ((probabilities - (truth[:, None] == np.arange(probabilities.shape[1]))) ** 2).sum(axis=1)
-    bins, stated, happened = reliability(truth, probabilities)
-    gaps = weights @ ((bins[:, None] == np.arange(BINS)) * (stated - happened)[:, None])
     return {
         "log_loss": weighted_mean(log_losses(truth, probabilities), weights),
         "brier": weighted_mean(squares / (2 if probabilities.shape[1] == 2 else 1), weights),
-        "ece": ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1)),
+        "ece": calibration_error(*reliability(truth, probabilities), weights),
     }
+
+
+def calibration_error(bins: np.ndarray, stated: np.ndarray, happened: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    gaps = weights @ ((bins[:, None] == np.arange(BINS)) * (stated - happened)[:, None])
+    return ratio(np.abs(gaps).sum(axis=1), weights.sum(axis=1))
 
 
 def reliability(truth: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

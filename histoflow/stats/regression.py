@@ -6,14 +6,17 @@ from histoflow.stats.metrics import Values, ratio, weighted_mean
 
 
 def regression_metrics(truth: np.ndarray, estimates: np.ndarray, weights: np.ndarray) -> Values:
-    squared = weighted_mean((truth - estimates) ** 2, weights)
     return {
         "mae": weighted_mean(np.abs(truth - estimates), weights),
-        "rmse": np.sqrt(squared),
-        "r2": 1 - ratio(squared * weights.sum(axis=1), (weights * _centred(truth, weights) ** 2).sum(axis=1)),
+        "rmse": np.sqrt(weighted_mean((truth - estimates) ** 2, weights)),
+        "r2": r_squared(truth, estimates, weights),
         "pearson": _correlation(truth, estimates, weights),
         "spearman": _correlation(_ranks(truth, weights), _ranks(estimates, weights), weights),
     }
+
+
+def r_squared(truth: np.ndarray, estimates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return 1 - ratio(weights @ (truth - estimates) ** 2, (weights * _centred(truth, weights) ** 2).sum(axis=1))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:

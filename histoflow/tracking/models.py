@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import mlflow
-from mlflow.entities import LoggedModelOutput
-from mlflow.exceptions import MlflowException
+from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 
 from histoflow.errors import HistoflowError
 from histoflow.inference.kinds import AnyModel, save_any
@@ -19,8 +18,9 @@ from histoflow.tracking.pyfunc import ARTIFACT_NAME, LOADER_SCRIPT
 from histoflow.tracking.registry import find_version
 from histoflow.tracking.runs import Run
 from histoflow.tracking.signatures import input_example, signature_of
-from histoflow.tracking.store import Store, local_path, open_store
+from histoflow.tracking.store import Store, if_present, local_path, open_store
 
+CARD_FILE = "MODEL_CARD.md"
 _REGISTERED = re.compile(r"models:/(?P<name>[^/@]+)[/@](?P<which>[^/@]+)/?")
 
 
@@ -39,18 +39,27 @@ class Located:
         return self.pinned_uri if self.pinned_uri.startswith("models:") else f"models:/{self.model_id}"
 
 
-def log_model(run: Run, model: AnyModel) -> str:
-    """Store the model with its code, signature and example, and return its ID."""
+def log_model(run: Run, model: AnyModel, card: str) -> str:
+    """Store the model with its code, signature, example and card, and return its ID.
+
+    A run that was interrupted after it had stored its model keeps that one.
+    """
     client = run.store.client
-    logged = client.create_logged_model(run.experiment_id, "model", run.id, params=client.get_run(run.id).data.params)
+    for earlier in client.search_logged_models([run.experiment_id], f"source_run_id = '{run.id}'"):
+        if earlier.status == LoggedModelStatus.READY:
+            return earlier.model_id
+        client.finalize_logged_model(earlier.model_id, "FAILED")
+    logged = client.create_logged_model(run.experiment_id, "model", run.id, params=run.params())
     run.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=run.scratch) as temporary:
         header = mlflow.models.Model(
             logged.artifact_location, run.id, model_uuid=logged.model_id, model_id=logged.model_id
         )
-        client.log_model_artifacts(logged.model_id, str(_write_mlflow_model(model, header, Path(temporary))))
-    client.finalize_logged_model(logged.model_id, "READY")
+        folder = _write_mlflow_model(model, header, Path(temporary))
+        (folder / CARD_FILE).write_text(card, encoding="utf-8")
+        client.log_model_artifacts(logged.model_id, str(folder))
     client.log_outputs(run.id, [LoggedModelOutput(logged.model_id, step=0)])
+    client.finalize_logged_model(logged.model_id, "READY")
     return logged.model_id
 
 
@@ -77,13 +86,9 @@ def locate_model(uri: str) -> Iterator[Located]:
 
 def is_logged(store: Store, model_id: str) -> bool:
     """False for a model's folder that was copied here from another store."""
-    try:
-        store.client.get_logged_model(model_id)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return False
-    return True
+    with if_present():
+        return bool(store.client.get_logged_model(model_id))
+    return False
 
 
 def _resolve(store: Store, uri: str) -> tuple[str, str]:

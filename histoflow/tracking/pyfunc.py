@@ -12,8 +12,13 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from histoflow.errors import HistoflowError, one_line
 from histoflow.hardware import pick_device
+from histoflow.inference.cox_model import CoxModel
 from histoflow.inference.kinds import answer_any, load_any
+from histoflow.inference.limits import NO_LIMITS, RequestLimits
 from histoflow.inference.requests import SLIDE_ROOT_VARIABLE
+from histoflow.inference.til_model import TilModel
+from histoflow.tracking.front_door import OWN_FAULT, guard_server, is_server_loading
+from histoflow.tracking.signatures import input_example
 
 # Every stored model runs this script, so its two names must keep working.
 LOADER_SCRIPT = """\
@@ -24,7 +29,6 @@ from histoflow.tracking.pyfunc import ServedModel
 mlflow.models.set_model(ServedModel())
 """
 ARTIFACT_NAME = "histoflow"
-_REQUESTS_AT_ONCE = 2
 
 
 class ServedModel(PythonModel):
@@ -33,16 +37,30 @@ class ServedModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         self._model = load_any(Path(context.artifacts[ARTIFACT_NAME]), pick_device())
         self._model_id = context.model_config["model_id"]
-        self._turn = threading.Semaphore(_REQUESTS_AT_ONCE)
+        self._limits = RequestLimits.from_environment() if (serving := is_server_loading()) else NO_LIMITS
+        self._turn = threading.Semaphore(self._limits.requests_at_once)
+        if serving:
+            guard_server(self._limits)
+            self._warm_up()
+
+    def _warm_up(self) -> None:
+        """Before the server answers /ping, so that its first request is as fast as any."""
+        if not isinstance(self._model, TilModel):
+            self.predict(None, input_example(self._model))
+        if os.environ.get(SLIDE_ROOT_VARIABLE) and not isinstance(self._model, CoxModel) and self._model.takes_slides:
+            self._model.extractor()
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         root = os.environ.get(SLIDE_ROOT_VARIABLE)
         try:
+            self._limits.check_rows(len(model_input))
             with self._turn:
-                predictions = answer_any(self._model, model_input.to_dict("records"), Path(root) if root else None)
+                predictions = answer_any(
+                    self._model, model_input.to_dict("records"), Path(root) if root else None, self._limits
+                )
         # The server answers any other exception with a 400 that hides the cause, whoever is at fault.
         except HistoflowError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
         except Exception as error:
-            raise MlflowException(f"histoflow failed: {type(error).__name__}: {one_line(error)}") from error
+            raise MlflowException(f"{OWN_FAULT}: {type(error).__name__}: {one_line(error)}") from error
         return pd.DataFrame(predictions).replace({np.nan: None}).assign(model_id=self._model_id)

@@ -20,7 +20,7 @@ from histoflow.files import digest_of
 from histoflow.progress import say
 from histoflow.tracking.store import Store
 from histoflow.training.fitter import PrunedError
-from histoflow.version import __version__
+from histoflow.version import __version__, code_version
 
 _JOB_TAG = "histoflow.job"
 _PARENT_TAG = "mlflow.parentRunId"
@@ -80,6 +80,12 @@ class Run:
 
     def log_json(self, name: str, content: Any) -> None:
         self._client.log_dict(self.id, content, name)
+
+    def log_file(self, file: Path, folder: str) -> None:
+        self._client.log_artifact(self.id, str(file), folder)
+
+    def params(self) -> dict[str, str]:
+        return self._client.get_run(self.id).data.params
 
     def set_tag(self, key: str, value: object) -> None:
         self._client.set_tag(self.id, key, value)
@@ -153,7 +159,7 @@ def _hand_over(store: Store, experiment_id: str, orphan: str, heir: str) -> None
 
 
 def _create(store: Store, experiment_id: str, name: str, tags: dict[str, str]) -> str:
-    tags = tags | {"histoflow.version": __version__, "mlflow.source.name": "histoflow"}
+    tags = tags | {"histoflow.version": code_version(), "mlflow.source.name": "histoflow", "mlflow.user": store.user}
     return store.client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
 
 

@@ -3,20 +3,18 @@
 import json
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from mlflow.exceptions import MlflowException
-
-from histoflow.catalog import R, Record
-from histoflow.cohorts.tables import Label
-from histoflow.inference.answers import Answer, Answers
+from histoflow.catalog import Record, validated
+from histoflow.errors import HistoflowError
+from histoflow.inference.held_out import HeldOut
 from histoflow.tracking.runs import Run
-from histoflow.tracking.store import Store
+from histoflow.tracking.store import Store, all_pages, if_present
 
 _SEEN = "patients/seen.json"
 _HELD_OUT = "patients/held_out.json"
+_SCORED_TAG = "histoflow.scores_model"
 
 
 class Seen(Record):
@@ -27,58 +25,37 @@ class Seen(Record):
     """By input name, then by slide ID."""
 
 
-class HeldOut(Record):
-    """The test patients, with the model's answers for them."""
-
-    table: str
-    digest: str
-    """Of their IDs, slides and labels, whatever the backbone."""
-    patients: list[str]
-    labels: list[list[Label | None]]
-    """By target."""
-    answers: list[dict[str, Any]]
-    """By target."""
-    novelty: list[float]
-    unusual_covariates: list[bool]
-    shortcuts: list[dict[str, Any]]
-
-    @classmethod
-    def of(cls, answers: Answers, **others: Any) -> "HeldOut":
-        targets = [
-            {name: part.tolist() for name, part in own._replace(embeddings=None)._asdict().items() if part is not None}
-            for own in answers.targets
-        ]
-        flags = answers.unusual_covariates.tolist()
-        return cls(answers=targets, novelty=answers.novelty.tolist(), unusual_covariates=flags, **others)
-
-    def as_answers(self) -> Answers:
-        targets = [Answer(**{name: np.array(part) for name, part in own.items()}) for own in self.answers]
-        return Answers(targets, np.array(self.novelty), np.array(self.unusual_covariates))
-
-
 def log_seen(run: Run, seen: Seen) -> None:
     run.log_json(_SEEN, seen.model_dump())
 
 
-def log_held_out(run: Run, held_out: HeldOut) -> None:
+def log_held_out(run: Run, held_out: HeldOut, model_id: str) -> None:
     run.log_json(_HELD_OUT, held_out.model_dump())
+    run.set_tag(_SCORED_TAG, model_id)
 
 
 def read_seen(store: Store, run_ids: Iterable[str]) -> list[Seen] | None:
     """None if any of the runs is not in this store."""
-    lists = [_read(store, run_id, _SEEN, Seen) for run_id in run_ids]
-    return [seen for seen in lists if seen] if all(lists) else None
+    lists = [read_artifact(store, run_id, _SEEN) for run_id in run_ids]
+    return [Seen.model_validate_json(seen) for seen in lists if seen] if all(lists) else None
 
 
-def read_held_out(store: Store, run_id: str) -> HeldOut | None:
-    return _read(store, run_id, _HELD_OUT, HeldOut)
+def read_held_out(store: Store, model_id: str) -> list[HeldOut]:
+    """Every scoring of the model in any experiment, oldest first. Deleting a run withdraws its scores."""
+    experiments = [each.experiment_id for each in all_pages(store.client.search_experiments)]
+    search = partial(store.client.search_runs, experiments, f"tags.`{_SCORED_TAG}` = '{model_id}'")
+    records = []
+    for run in sorted(all_pages(search), key=lambda run: run.info.start_time):
+        if (content := read_artifact(store, run.info.run_id, _HELD_OUT)) is None:
+            raise HistoflowError(f"run {run.info.run_id} scored this model, but its file {_HELD_OUT} is gone")
+        records.append(validated(HeldOut, json.loads(content), f"run {run.info.run_id}, {_HELD_OUT}"))
+    return records
 
 
-def _read(store: Store, run_id: str, artifact: str, kind: type[R]) -> R | None:
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            return kind.model_validate(
-                json.loads(Path(store.client.download_artifacts(run_id, artifact, folder)).read_bytes())
-            )
-    except (MlflowException, OSError):
-        return None
+def read_artifact(store: Store, run_id: str, path: str) -> bytes | None:
+    """None if the run or the file does not exist. A store that fails is not taken for that."""
+    with if_present():
+        if any(each.path == path for each in store.client.list_artifacts(run_id, path.rpartition("/")[0])):
+            with tempfile.TemporaryDirectory() as folder:
+                return Path(store.client.download_artifacts(run_id, path, folder)).read_bytes()
+    return None

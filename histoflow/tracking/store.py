@@ -1,12 +1,14 @@
 """The MLflow store in use, and the working files that go beside it."""
 
+import getpass
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
@@ -14,6 +16,7 @@ import mlflow
 import sqlalchemy
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import read_mlflow_creds
 
 from histoflow.errors import HistoflowError, one_line, without_passwords
 from histoflow.files import atomic_write
@@ -42,6 +45,12 @@ class Store:
         """Apart from MLflow's database: the two libraries' migrations break each other."""
         return os.environ.get("HISTOFLOW_SEARCH_URI") or f"sqlite:///{self.home / 'optuna.db'}"
 
+    @property
+    def user(self) -> str:
+        """The account on the server, or else on this machine."""
+        account = read_mlflow_creds().username or urlparse(self.uri).username if self.uri.startswith("http") else None
+        return account or getpass.getuser()
+
     def experiment_id(self) -> str:
         if given := os.environ.get("MLFLOW_EXPERIMENT_ID"):
             return given
@@ -54,7 +63,12 @@ class Store:
             folder = self.home / "mlruns" / re.sub(r"[^\w-]+", "_", name)
             if self.is_local:
                 folder.mkdir(parents=True, exist_ok=True)
-            return self.client.create_experiment(name, folder.as_uri() if self.is_local else None)
+            try:
+                return self.client.create_experiment(name, folder.as_uri() if self.is_local else None)
+            except MlflowException:
+                if experiment := self.client.get_experiment_by_name(name):  # a colleague was first
+                    return experiment.experiment_id
+                raise
 
     def _refuse_if_moved(self, artifact_location: str) -> None:
         folder = local_path(artifact_location)
@@ -70,6 +84,8 @@ def open_store(*, create: bool = True) -> Iterator[Store]:
     """The store that plain `mlflow` commands in this folder use. Inside, MLflow's errors become one-line ones."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    # A minute outlasts a restart of the database; MLflow's own seven tries would be four minutes of silence.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "5")
     uri, home = mlflow.get_tracking_uri(), Path.cwd()
     try:
         if uri.startswith("sqlite:"):
@@ -93,6 +109,22 @@ def using_store(uri: str) -> Iterator[None]:
     finally:
         mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
         os.environ.update(hidden)
+
+
+@contextmanager
+def if_present() -> Iterator[None]:
+    """Ends the block quietly if MLflow does not have the thing asked for."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+
+
+def all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    yield from (page := search())
+    while page.token:
+        yield from (page := search(page_token=page.token))
 
 
 def local_path(uri: str) -> Path | None:

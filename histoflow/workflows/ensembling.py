@@ -6,15 +6,17 @@ from pathlib import Path
 import torch
 
 from histoflow.errors import HistoflowError
+from histoflow.files import digest_of
 from histoflow.inference.answers import combined
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.ensemble import Placed, combine
+from histoflow.inference.held_out import HeldOut
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.storage import load_model
 from histoflow.progress import say
 from histoflow.tracking.models import Located
 from histoflow.tracking.runs import job_run
-from histoflow.tracking.seen import HeldOut, Seen, log_held_out, read_held_out, read_seen
+from histoflow.tracking.seen import Seen, read_held_out, read_seen
 from histoflow.tracking.store import open_store
 from histoflow.workflows.options import PathLike, Result
 from histoflow.workflows.results import Findings, describe_task, publish_findings, publish_model
@@ -31,32 +33,36 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
         seen = [read_seen(store, model.config.training_runs) or [] for model in models]
         model = combine(models, lambda first, second: _same_features(seen, first, second))
         model.config = model.config.model_copy(update={"member_uris": uris})
-        held_out = _shared_test([read_held_out(store, member.run_id) for member in members], model.config)
+        shared = _shared_test([read_held_out(store, member.model_id) for member in members], model.config)
         with job_run(store, f"ensemble {name}", [member.model_id for member in members]) as run:
             run.log_params("job", {"command": "ensemble", "members": " ".join(uris)})
             result: Result = describe_task(model.config.targets, model.config.covariates)
             result["members"] = uris
-            findings, dataset = Findings(None), None
-            if held_out:
-                log_held_out(run, held_out)
-                found = CohortPredictions.of(model.config, held_out.patients, held_out.as_answers(), held_out.labels)
+            findings, dataset, held_out = Findings(None), None, None
+            if shared:
+                held_out, found = shared
                 findings = Findings(found, found.scores(), {}, held_out.shortcuts)
-                dataset = run.log_dataset(Path(held_out.table), held_out.digest, "evaluation")
+                dataset = run.log_dataset(Path(held_out.table), _digest(held_out), "evaluation")
                 result["patients"] = len(held_out.patients)
             else:
                 say("The members share no test set, so there are no scores; use `evaluate` on a held-out cohort")
             result |= publish_findings(run, findings, Path(out) if out else None)
-            return result | publish_model(run, model, name, result["metrics"], dataset)
+            return result | publish_model(run, model, name, result["metrics"], dataset, held_out)
 
 
-def _shared_test(tests: list[HeldOut | None], config: ModelConfig) -> HeldOut | None:
+def _shared_test(records: list[list[HeldOut]], config: ModelConfig) -> tuple[HeldOut, CohortPredictions] | None:
     """The mean of the members' own test predictions, if those are of the same patients, slides and labels."""
-    known = [test for test in tests if test]
-    if len(known) < len(tests) or len({test.digest for test in known}) > 1:
+    tests = [record for own in records for record in own if record.kind == "test split"]
+    if len(tests) < len(records) or len(set(map(_digest, tests))) > 1:
         return None
-    thresholds = [config.threshold(place) for place in range(len(config.targets))]
-    answers = combined([test.as_answers() for test in known], [1] * len(known), thresholds)
-    return HeldOut.of(answers, **known[0].model_dump(include={"table", "digest", "patients", "labels", "shortcuts"}))
+    first, thresholds = tests[0], [config.threshold(place) for place in range(len(config.targets))]
+    answers = combined([test.as_answers() for test in tests], [1] * len(tests), thresholds)
+    found = CohortPredictions.of(config, first.patients, answers, first.labels)
+    return HeldOut.of(found, **first.model_dump(include={"kind", "table", "cases", "subgroups", "shortcuts"})), found
+
+
+def _digest(test: HeldOut) -> str:
+    return digest_of([test.patients, test.cases, test.labels])
 
 
 def _same_features(seen: list[list[Seen]], first: Placed, second: Placed) -> bool:

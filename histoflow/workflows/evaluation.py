@@ -18,13 +18,13 @@ from histoflow.inference.shortcuts import find_shortcuts
 from histoflow.progress import say
 from histoflow.tracking.models import Located, is_logged
 from histoflow.tracking.runs import job_run
-from histoflow.tracking.seen import Seen, read_seen
+from histoflow.tracking.seen import Seen, log_held_out, read_seen
 from histoflow.tracking.store import open_store
 from histoflow.workflows.agreement import read_tumours, with_attention_scores, with_consistency
 from histoflow.workflows.inputs import Bagged, cohort_digest, report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_task, publish_findings
-from histoflow.workflows.scoring import answers_for, patch_scores, predictions_for, read_subgroups
+from histoflow.workflows.scoring import answers_for, held_out_of, patch_scores, predictions_for, read_subgroups
 
 
 class Extras(NamedTuple):
@@ -87,6 +87,8 @@ def run_evaluation(
             run.log_metrics(
                 result["metrics"], model_id=model_id, dataset=run.log_dataset(table.path, digest, "evaluation")
             )
+            if held_out := held_out_of("evaluation", findings, cohort, patients, question, extras.by):
+                log_held_out(run, held_out, located.model_id)
             return result
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.question import Question
 from histoflow.cohorts.splits import Split
-from histoflow.files import digest_of
-from histoflow.inference.answers import Answers, stacked
+from histoflow.inference.answers import Answers
+from histoflow.inference.drift import reference_of
 from histoflow.inference.ensemble import combine
 from histoflow.inference.model import Model
 from histoflow.inference.shortcuts import find_shortcuts
@@ -17,15 +17,16 @@ from histoflow.nets.predictor import Predictor
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
 from histoflow.spread.placement import Placement
+from histoflow.tracking.reference import log_reference
 from histoflow.tracking.runs import Dataset, Run, job_run
-from histoflow.tracking.seen import HeldOut, log_held_out, log_seen
+from histoflow.tracking.seen import log_seen
 from histoflow.tracking.store import open_store
 from histoflow.training.variants import Variant
 from histoflow.workflows.fitting import Problem, named_inputs, recipe_files
 from histoflow.workflows.inputs import Bagged, assignment_rows, cohort_digest, report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_calibration, describe_task, publish_findings, publish_model
-from histoflow.workflows.scoring import answers_for, patch_scores, predictions_for, read_subgroups
+from histoflow.workflows.scoring import answers_for, held_out_of, patch_scores, predictions_for, read_subgroups
 
 
 @contextmanager
@@ -57,13 +58,13 @@ def run_training(
             answers = answers_for(fitted, problem.bags, split.test)
             predictions = predictions_for(fitted, split.test, answers, subgroups)
             scores = predictions.scores() | patch_scores(fitted, problem.bags, split.test)
-            log_held_out(run, _held_out(cohort, split.test, stacked(answers), shortcuts))
         else:
             say("The split has no test patients, so there are no scores; use `evaluate` on a held-out cohort")
         findings = Findings(predictions, scores, tables, shortcuts, question.group)
         result |= describe_calibration(fitted.config) | publish_findings(run, findings, out)
         complete = _complete(fitted, problem, split.train + split.val, run)
-        return result | publish_model(run, complete, name, result["metrics"], dataset)
+        held_out = held_out_of("test split", findings, cohort, split.test, question, by)
+        return result | publish_model(run, complete, name, result["metrics"], dataset, held_out)
 
 
 def run_crossval(
@@ -102,9 +103,9 @@ def run_crossval(
             run.log_metrics(result["metrics"], dataset=dataset)
             return result
         ensemble = combine(models, lambda first, second: first[1].name == second[1].name)
-        return result | publish_model(
-            run, _complete(ensemble, problem, cohort.patients, run), name, result["metrics"], dataset
-        )
+        complete = _complete(ensemble, problem, cohort.patients, run)
+        held_out = held_out_of("cross-validation", findings, cohort, cohort.patients, question, by)
+        return result | publish_model(run, complete, name, result["metrics"], dataset, held_out)
 
 
 @contextmanager
@@ -136,16 +137,6 @@ def _job(
 def _complete(fitted: Model, problem: Problem, seen: Sequence[Patient], run: Run) -> Model:
     """The model with its backbones, and tied to the run that lists whom it saw."""
     log_seen(run, problem.seen(seen))
+    log_reference(run, [reference_of(name, bags, seen) for name, bags in problem.bags.items()])
     config = fitted.config.model_copy(update={"training_runs": [run.id]})
     return Model(config, fitted.fitted, recipe_files(problem.bags, run.scratch))
-
-
-def _held_out(cohort: Cohort, patients: Sequence[Patient], answers: Answers, shortcuts: list[Result]) -> HeldOut:
-    return HeldOut.of(
-        answers,
-        table=str(cohort.table.path.absolute()),
-        digest=digest_of([(patient.id, patient.slide_ids, patient.labels) for patient in patients]),
-        patients=[patient.id for patient in patients],
-        labels=list(zip(*(patient.labels for patient in patients), strict=True)),
-        shortcuts=shortcuts,
-    )

@@ -1,9 +1,10 @@
-"""`promote`: moving an alias to a version that works."""
+"""`promote`: moving an alias to a version that passes a policy's gates."""
 
 from typing import Annotated
 
-from histoflow.errors import HistoflowError, listed
-from histoflow.workflows.options import Result, command
+from histoflow.errors import HistoflowError
+from histoflow.workflows.options import PathLike, Result, command
+from histoflow.workflows.rollback import Reason
 
 
 @command
@@ -12,32 +13,19 @@ def promote(
     version: Annotated[int | str, "a version number, or an alias such as staging"],
     *,
     to: Annotated[str, "staging or production"],
+    policy: Annotated[PathLike, "the gates: default, strict, or a YAML file"] = "default",
+    force: Annotated[bool, "move the alias though a gate fails; needs --reason"] = False,
+    reason: Reason = None,
+    dry_run: Annotated[bool, "show the gates and move nothing"] = False,
 ) -> Result:
-    """Point the staging or production alias at a version.
+    """Point the staging or production alias at a version, if it passes the gates.
 
-    The version must first load and reproduce its stored example. A running server keeps its old version until it
-    is restarted.
+    Production needs held-out scores that beat chance and are no worse than those of the version in place. Not even
+    --force promotes a version that fails to load. A running server keeps its old version until it is restarted.
     """
-    from histoflow.catalog import SHIPPED, read_yaml
+    if force and not (reason or "").strip():
+        raise HistoflowError("--force needs --reason, which goes into the model's history")
 
-    alias, policies = to.lower(), read_yaml(SHIPPED / "registry/promotion.yaml")
-    if alias not in policies:
-        raise HistoflowError(f"--to '{to}': choose {listed(policies)}")
+    from histoflow.workflows.promotion import run_promotion
 
-    from histoflow.inference.kinds import check_any
-    from histoflow.tracking.models import locate_model
-    from histoflow.tracking.registry import find_version, move_alias
-    from histoflow.tracking.store import open_store
-
-    with open_store(create=False) as store:
-        number = int(find_version(store, name, str(version)).version)
-        with locate_model(f"models:/{name}/{number}") as located:
-            check_any(located.folder, policies[alias]["example_tolerance"])
-        before = move_alias(store, name, alias, number)
-    return {
-        "model_uri": f"models:/{name}@{alias}",
-        "name": name,
-        "alias": alias,
-        "version": number,
-        "previous_version": before,
-    }
+    return run_promotion(name, str(version), to.lower(), str(policy), force=force, reason=reason, dry_run=dry_run)

@@ -12,16 +12,19 @@ from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
 from histoflow.files import write_json
 from histoflow.inference.config import ModelConfig
-from histoflow.inference.kinds import AnyModel, predicts, takes
+from histoflow.inference.held_out import HeldOut
+from histoflow.inference.kinds import AnyModel, takes
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.reports.files import flat_metrics, write_csv
+from histoflow.reports.model_card import headline, model_card
 from histoflow.reports.score_plots import PLOTS, save_plots
 from histoflow.stats.bootstrap import Estimate
 from histoflow.stats.calibration import RiskCut
 from histoflow.tracking.models import log_model
 from histoflow.tracking.registry import register
-from histoflow.tracking.runs import Dataset, Run
+from histoflow.tracking.runs import Dataset, Run, safe_key
+from histoflow.tracking.seen import log_held_out
 from histoflow.workflows.inputs import SCORE_TABLES
 from histoflow.workflows.options import Result
 from histoflow.workflows.scoring import subgroup_scores
@@ -41,13 +44,21 @@ class Findings:
     """The column that the split kept whole."""
 
 
-def publish_model(run: Run, model: AnyModel, name: str | None, metrics: Result, dataset: Dataset | None) -> Result:
-    model_id = log_model(run, model)
+def publish_model(
+    run: Run, model: AnyModel, name: str | None, metrics: Result, dataset: Dataset | None, held_out: HeldOut | None
+) -> Result:
+    """The version comes last, so that a job that is killed never leaves one without its files or its evidence."""
+    card = model_card(model, run.params(), dataset.name if dataset else None, held_out)
+    model_id = log_model(run, model, card)
     run.log_metrics(metrics, model_id=model_id, dataset=dataset)
+    if held_out:
+        log_held_out(run, held_out, model_id)
     result = {"model_uri": f"models:/{model_id}", "model_id": model_id, "takes_slides": takes(model) == "slides"}
     if name is None:
         return result
-    version = register(run, name, model_id, metrics, f"Predicts {predicts(model)}"[:4000], takes(model))
+    tags = {safe_key(key): value for key, value in metrics.items() if value is not None}
+    scores = headline(held_out) if held_out else []
+    version = register(run.store, name, run.id, model_id, card=card, takes=takes(model), scores=scores, tags=tags)
     return result | {"model_uri": f"models:/{name}/{version}", "name": name, "version": version}
 
 

@@ -1,21 +1,26 @@
 """From a model and held-out patients to its answers and findings."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from histoflow.cohorts.bagset import BagSet
-from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.cohort import Cohort, Patient
+from histoflow.cohorts.question import Question, site_columns
 from histoflow.cohorts.tables import Table
 from histoflow.inference.answers import Answers, stacked
 from histoflow.inference.config import ModelConfig
+from histoflow.inference.held_out import HeldOut, Kind
 from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.progress import progress_bar
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.bootstrap import Estimate
 from histoflow.workflows.options import Result
+
+if TYPE_CHECKING:
+    from histoflow.workflows.results import Findings
 
 
 def case_of(patient: Patient, bags: Mapping[str, BagSet]) -> Case:
@@ -47,6 +52,25 @@ def read_subgroups(table: Table, by: Sequence[str]) -> dict[str, dict[str, str]]
     """By the name of the column in the predictions: `subgroup`, or `subgroup_<column>` if there are several."""
     names = table.columns(by)
     return {"subgroup" + f"_{name}" * (len(names) > 1): table.subgroups(name) for name in names}
+
+
+def held_out_of(
+    kind: Kind, findings: "Findings", cohort: Cohort, patients: Sequence[Patient], question: Question, by: Sequence[str]
+) -> HeldOut | None:
+    """With their cohorts and sites, whether or not `by` names those."""
+    if findings.predictions is None:
+        return None
+    table = cohort.table
+    names = [*site_columns(table, question), *table.columns(by), *["cohort"] * table.sheet.has("cohort")]
+    columns = {name: table.subgroups(name) for name in names if name not in {each.name for each in question.targets}}
+    return HeldOut.of(
+        findings.predictions,
+        kind=kind,
+        table=str(table.path.absolute()),
+        cases=[";".join(sorted(patient.slide_ids)) for patient in patients],
+        subgroups={name: [own.get(patient.id) for patient in patients] for name, own in columns.items()},
+        shortcuts=findings.shortcuts,
+    )
 
 
 def subgroup_scores(predictions: CohortPredictions) -> dict[str, Result]:

@@ -14,6 +14,7 @@ from histoflow.cohorts.tile_splits import fold_tiles, split_tiles, with_classes
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import image_side
 from histoflow.files import digest_of
+from histoflow.inference.held_out import HeldOut
 from histoflow.inference.kinds import AnyModel
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
@@ -98,7 +99,15 @@ def run_tile_training(
         fitted.config = fitted.config.model_copy(update={"non_lesion": non_lesion})
         result["threshold"] = fitted.config.threshold(0) if len(classes) == 2 else None
         model: AnyModel = lesion.paired(fitted, geometry, splits[0]["train"]) if lesion and geometry else fitted
-        return result | publish_model(run, model, name, result["metrics"], dataset)
+        details = best.findings.predictions.parts[0].details
+        held_out = HeldOut.of(
+            best.findings.predictions,
+            kind="test split",
+            table=str(found.root.absolute()),
+            cases=details["tile"],
+            subgroups={design.by: details["subgroup"]} if design.by else {},
+        )
+        return result | publish_model(run, model, name, result["metrics"], dataset, held_out)
 
 
 def _splits(tiles: list[LabelledTile], design: Design, seed: int, found: TileSet) -> Sequence[Parts]:

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from histoflow.features.bags import read_bag
-from histoflow.inference.kinds import load_any
-from histoflow.inference.storage import check_answer, check_model
+from histoflow.inference.kinds import check_any, load_any
 from histoflow.web.case_pages import panel
 from histoflow.web.worklist import Worklist
 
@@ -16,12 +15,12 @@ FORMAT_1 = Path(__file__).parent / "format-1"
 
 @pytest.mark.parametrize("folder", ["every-network", "every-target", "til/lesion", "til/til"])
 def test_networks_give_the_answers_stored_with_them(folder):
-    check_model(FORMAT_1 / folder, 1e-5)
+    assert check_any(FORMAT_1 / folder, 1e-5) <= 1e-5
 
 
 def test_the_other_kinds_of_model_open():
-    cox, til = (load_any(FORMAT_1 / name, torch.device("cpu")) for name in ("cox", "til"))
-    check_answer(FORMAT_1 / "cox", cox.example_answer(), 1e-9)
+    til = load_any(FORMAT_1 / "til", torch.device("cpu"))
+    assert check_any(FORMAT_1 / "cox", 1e-9) <= 1e-9
     assert (til.config.mpp, til.lesion_classes) == (0.24, ["lesion"])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from histoflow.errors import listed
 from histoflow.inference.cox_model import CoxModel
+from histoflow.inference.held_out import HeldOut
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.cox import c_index
 from histoflow.stats.paired import holm
@@ -22,10 +23,12 @@ from histoflow.workflows.prognosis.groups import (
 )
 from histoflow.workflows.prognosis.models import (
     Fitted,
+    as_held_out,
     calibration_rows,
     compare_models,
     fit_cox,
     fit_with_groups,
+    held_out_survival,
     model_row,
     univariable_rows,
 )
@@ -49,6 +52,7 @@ class Analysis:
     main: Fitted | None = None
     model: CoxModel | None = None
     """None without covariates, or where a coefficient has no finite estimate."""
+    held_out: HeldOut | None = None
 
 
 def analyse(cohort: SurvivalCohort, cut: str, time_words: list[str], seed: int) -> Analysis:
@@ -79,7 +83,9 @@ def analyse(cohort: SurvivalCohort, cut: str, time_words: list[str], seed: int) 
     )
     if main.fit.is_finite:
         found.model = main.stored(cohort, times, grouping.cut)
-        tables["calibration"] = list(calibration_rows(cohort, main, found.model, seed))
+        patients, predicted = held_out_survival(cohort, main, found.model, seed)
+        tables["calibration"] = list(calibration_rows(cohort, found.model, patients, predicted))
+        found.held_out = as_held_out(cohort, patients, predicted)
     return found
 
 
@@ -89,9 +95,8 @@ def cautions(found: Analysis) -> Iterator[str]:
         yield "The table has no patient_id, so each row counts as one patient."
     if found.grouping.searched:
         yield "The cut was searched for. Its p is corrected, but the gap between its curves is still exaggerated."
-    if late := [
-        f"{time:g}" for time in found.times if (cohort.outcomes(cohort.having())[0] >= time).sum() < _FEW_AT_RISK
-    ]:
+    followed = cohort.outcomes(cohort.having())[0]
+    if late := [f"{time:g}" for time in found.times if (followed >= time).sum() < _FEW_AT_RISK]:
         yield f"Under {_FEW_AT_RISK} patients are still at risk at {listed(late)}, so survival there is barely known."
     if main is None:
         return

@@ -7,7 +7,12 @@ import numpy as np
 from scipy.stats import norm
 
 from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.targets import Target
+from histoflow.inference.answers import Answer
 from histoflow.inference.cox_model import CoxModel, Term
+from histoflow.inference.held_out import HeldOut
+from histoflow.inference.predictions import Predictions
+from histoflow.inference.scoring import CohortPredictions
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.cox import CoxFit, c_index, first_dependent_column, likelihood_ratio
 from histoflow.stats.hazards import cumulative_hazard
@@ -126,17 +131,32 @@ def model_row(cohort: SurvivalCohort, fitted: Fitted, seed: int) -> Result:
     return row | flat_metrics(scores) | {"log_likelihood": fit.log_likelihood, "aic": aic}
 
 
-def calibration_rows(cohort: SurvivalCohort, main: Fitted, model: CoxModel, seed: int) -> Iterator[Result]:
-    """Predicted against observed survival, for patients whom the predicting model has not seen."""
+def held_out_survival(cohort: SurvivalCohort, main: Fitted, model: CoxModel, seed: int) -> tuple[list[str], np.ndarray]:
+    """Patients, and their survival at each time by a model that has not seen them: test rows, or else folds."""
     if cohort.tested:
         patients, risks = _tested_risks(cohort, model)
-        (times, events), predicted = cohort.outcomes(patients), model.survival(risks)
-    else:
-        times, events, predicted = (
-            main.fit.times,
-            main.fit.events,
-            main.fit.held_out_survival(np.array(model.times), seed),
-        )
+        return patients, model.survival(risks)
+    return cohort.having(*(term.name for term in main.terms)), main.fit.held_out_survival(np.array(model.times), seed)
+
+
+def as_held_out(cohort: SurvivalCohort, patients: list[str], predicted: np.ndarray) -> HeldOut:
+    """The risk is that of the event by the middle one of the times."""
+    target = Target(name=cohort.columns.time, event=cohort.columns.event)
+    risks = Answer(1 - predicted[:, [predicted.shape[1] // 2]])
+    part = Predictions(target, patients, risks, [cohort.follow_up[patient] for patient in patients])
+    return HeldOut.of(
+        CohortPredictions([part], np.zeros(len(patients)), np.zeros(len(patients), bool)),
+        kind="test split" if cohort.tested else "cross-validation",
+        table=str(cohort.paths[0].absolute()),
+        cases=[""] * len(patients),
+    )
+
+
+def calibration_rows(
+    cohort: SurvivalCohort, model: CoxModel, patients: list[str], predicted: np.ndarray
+) -> Iterator[Result]:
+    """Predicted against observed survival."""
+    times, events = cohort.outcomes(patients)
     count = np.clip(len(times) // _PATIENTS_A_GROUP, 2, _MOST_CALIBRATION_GROUPS)
     for time, own in zip(model.times, predicted.T, strict=True):
         groups = np.searchsorted(np.quantile(own, np.arange(1, count) / count), own)

@@ -28,6 +28,7 @@ def run_survival(cohort: SurvivalCohort, cut: str, times: list[str], out: Path, 
     result |= {"cut": found.grouping.cut, "times": found.times, **found.tables, "metrics": found.metrics}
     with open_store() as store, job_run(store, f"survival {name or columns.time}", [digest, settings, str(out)]) as run:
         run.log_params("job", {"command": "survival", "seed": seed} | settings)
+        run.log_params("patients", {"all": len(cohort.follow_up)})
         dataset = run.log_dataset(cohort.paths[0], digest, "training")
         with tempfile.TemporaryDirectory() as temporary:
             write_survival_files(found, findings, run.id, Path(temporary))
@@ -40,7 +41,7 @@ def run_survival(cohort: SurvivalCohort, cut: str, times: list[str], out: Path, 
         run.log_metrics({f"log_rank_p_{row['cohort']}": row["p"] for row in found.tables["log_rank"]})
         result |= {"findings": findings, "run_id": run.id, "report": str(out / "report.html")}
         if name and found.model:
-            return result | publish_model(run, found.model, name, found.metrics, dataset)
+            return result | publish_model(run, found.model, name, found.metrics, dataset, found.held_out)
         run.log_metrics(found.metrics, dataset=dataset)
     if name:
         raise PartialFailureError(

@@ -1,0 +1,77 @@
+"""A new batch of patients against those that a model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import mannwhitneyu
+
+from histoflow.cohorts.bagset import BagSet
+from histoflow.cohorts.cohort import Patient
+from histoflow.features.bags import Bag
+from histoflow.stats.paired import holm
+from histoflow.stats.two_samples import energy_p, separability
+
+MOST_PATIENTS = 1000
+LEVEL = 0.01
+
+
+class Summary(NamedTuple):
+    """One patient's bags."""
+
+    mean_tile: np.ndarray
+    tiles: int
+
+    @classmethod
+    def of(cls, bags: Sequence[Bag]) -> "Summary":
+        tiles = sum(len(bag.features) for bag in bags)
+        return cls((sum(bag.features.sum(axis=0, dtype=float) for bag in bags) / np.array(tiles)).astype("f4"), tiles)
+
+
+class Reference(NamedTuple):
+    """A sample of the training and validation patients, for one input."""
+
+    name: str
+    recipe_key: str
+    summaries: list[Summary]
+
+
+def reference_of(name: str, bags: BagSet, patients: Sequence[Patient]) -> Reference:
+    summaries = [Summary.of(bags.of(patients[place])) for place in _sample(len(patients))]
+    return Reference(name, bags.recipe.key if bags.recipe else "", summaries)
+
+
+def drift_tests(trained: Mapping[str, Sequence[Summary]], new: Mapping[str, Sequence[Summary]]) -> list[dict[str, Any]]:
+    """Two rows for each input. Holm's correction keeps the chance of any false alarm at `LEVEL`."""
+    rows: list[dict[str, Any]] = []
+    for name in trained:
+        batch = [new[name][place] for place in _sample(len(new[name]))]
+        (old_means, old_tiles), (means, tiles) = (
+            map(np.array, zip(*own, strict=True)) for own in (trained[name], batch)
+        )
+        auroc = "{:.2f} ({:.2f} to {:.2f})".format(*separability(old_means, means))
+        sizes = f"median {np.median(tiles):,.0f}, against {np.median(old_tiles):,.0f} in training"
+        differ = np.ptp(np.append(old_tiles, tiles)) > 0
+        rows += [
+            {
+                "input": name,
+                "of": "features",
+                "figure": f"told apart with AUROC {auroc}",
+                "p": energy_p(old_means, means),
+            },
+            {
+                "input": name,
+                "of": "tile counts",
+                "figure": sizes,
+                "p": mannwhitneyu(old_tiles, tiles).pvalue if differ else 1,
+            },
+        ]
+    adjusted = holm([float(row["p"]) for row in rows])
+    return [
+        row | {"p": float(row["p"]), "p_holm": p, "drifted": p is not None and p <= LEVEL}
+        for row, p in zip(rows, adjusted, strict=True)
+    ]
+
+
+def _sample(count: int) -> list[int]:
+    return np.random.default_rng(0).permutation(count)[:MOST_PATIENTS].tolist()

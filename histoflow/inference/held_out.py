@@ -1,0 +1,102 @@
+"""A model's answers for patients that it has not seen: the evidence that cards and promotions rest on."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any, Literal
+
+import numpy as np
+
+from histoflow.catalog import Record
+from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.tables import Label
+from histoflow.cohorts.targets import Target
+from histoflow.inference.answers import Answer, Answers
+from histoflow.inference.predictions import Predictions
+from histoflow.inference.scoring import CohortPredictions
+
+Kind = Literal["test split", "cross-validation", "evaluation"]
+CASE = "case"
+
+
+class HeldOut(Record):
+    kind: Kind
+    table: str
+    targets: list[Target]
+    patients: list[str]
+    """For a tile model, each tile's group."""
+    cases: list[str]
+    """What each row was predicted from: a patient's slides, or a tile."""
+    subgroups: dict[str, list[str | None]] = {}
+    """By column."""
+    labels: list[list[Label | None]]
+    """By target."""
+    answers: list[dict[str, Any]]
+    """By target."""
+    novelty: list[float]
+    flagged: list[bool]
+    shortcuts: list[dict[str, Any]] = []
+
+    @classmethod
+    def of(cls, found: CohortPredictions, **others: Any) -> "HeldOut":
+        arrays = (part.answer._replace(embeddings=None)._asdict() for part in found.parts)
+        return cls(
+            targets=[part.target for part in found.parts],
+            patients=list(found.parts[0].patient_ids),
+            labels=[list(part.labels or [None] * len(found)) for part in found.parts],
+            answers=[{name: values.tolist() for name, values in own.items() if values is not None} for own in arrays],
+            novelty=found.novelty.tolist(),
+            flagged=found.flagged.tolist(),
+            **others,
+        )
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} on {PurePath(self.table).stem}"
+
+    def as_answers(self) -> Answers:
+        targets = [Answer(**{name: np.array(part) for name, part in own.items()}) for own in self.answers]
+        return Answers(targets, np.array(self.novelty), np.array(self.flagged) & (np.array(self.novelty) <= 1))
+
+
+def pooled(records: Sequence[HeldOut]) -> list[Predictions]:
+    """For each target, every labelled case once. Where a case was scored again, the later record counts.
+
+    The details hold each row's case, and for each column its subgroup; the record that it is from is one.
+    """
+    found = []
+    for place, target in enumerate(records[0].targets if records else ()):
+        rows: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+        for record in records:
+            for row, key in enumerate(zip(record.patients, record.cases, strict=True)):
+                if (label := record.labels[place][row]) is not None:
+                    answer = record.answers[place]
+                    called = answer["called"][row] if "called" in answer else None
+                    rows[key] |= {"label": label, "values": answer["values"][row], "called": called}
+                    groups = {column_key(name): (name, own[row]) for name, own in record.subgroups.items() if own[row]}
+                    rows[key]["in"] = rows[key].get("in", {}) | groups | {"": ("", record.title)}
+        found.append(_as_predictions(target, rows))
+    return found
+
+
+def subgroups(predictions: Predictions) -> Iterator[tuple[str, Predictions]]:
+    """Of a pooled target: each cohort, site or other subgroup that is not the whole."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, names in enumerate(predictions.details["subgroups"]):
+        for name in names:
+            places[name].append(place)
+    for name in sorted(places):
+        if len(places[name]) < len(predictions.patient_ids):
+            yield name, predictions.subset(places[name])
+
+
+def _as_predictions(target: Target, rows: Mapping[tuple[str, str], Mapping[str, Any]]) -> Predictions:
+    values, called, labels = ([row[name] for row in rows.values()] for name in ("values", "called", "label"))
+    found = Predictions(target, [patient for patient, _ in rows], Answer(np.array(values)), labels)
+    names = [[f"{column} {value}".strip() for column, value in row["in"].values()] for row in rows.values()]
+    return replace(
+        found,
+        answer=found.answer._replace(called=None if None in called else np.array(called, int)),
+        details={CASE: list(rows), "subgroups": names},
+    )

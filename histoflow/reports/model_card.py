@@ -1,0 +1,130 @@
+"""A model card in Markdown. It travels with the model, so it names no patient and no path."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from histoflow.errors import listed
+from histoflow.inference.cox_model import CoxModel
+from histoflow.inference.gates import shown
+from histoflow.inference.held_out import HeldOut, pooled, subgroups
+from histoflow.inference.kinds import AnyModel, predicts, takes
+from histoflow.inference.predictions import Predictions
+from histoflow.inference.shortcuts import shortcut_sentence
+from histoflow.inference.til_model import TilModel
+from histoflow.reports.files import flat_metrics
+from histoflow.stats.bootstrap import estimate
+from histoflow.version import code_version
+
+_SHOWN = ("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity", "ece", "c_index", "r2", "mae")
+_CHANCE = {"auroc": 0.5, "c_index": 0.5, "r2": 0.0}
+_LEAST_IN_A_SUBGROUP = 10
+_MOST_SUBGROUPS = 20
+_FEW_PATIENTS = 80
+
+
+def model_card(model: AnyModel, params: Mapping[str, str], table: str | None, held_out: HeldOut | None) -> str:
+    """`params` are those of the run that made the model."""
+    sections = {
+        "Data": _bullets(_data(params, table)),
+        "Recipe": _bullets(_recipe(model, params)),
+        "Limits": _bullets(_limits(model, held_out)),
+        "Code": _bullets([f"histoflow {code_version()}"]),
+    }
+    text = f"# Model card\n\nPredicts {_text(predicts(model))}. Takes {takes(model)}.\n"
+    text += "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
+    return text + (scores_section(held_out) if held_out else "")
+
+
+def scores_section(record: HeldOut) -> str:
+    text = f"\n## Scores: {_text(record.title)}\n\nIntervals are 95%, from resampling patients.\n"
+    for own in (own for own in pooled([record]) if own.patient_count):
+        scores = own.scores()
+        rows = [(name, shown(scores[name])) for name in _SHOWN if name in scores]
+        text += _table((f"{own.target.name}, {own.patient_count} patients", "Score"), rows) + _subgroups(own)
+    return text
+
+
+def headline(record: HeldOut) -> list[dict[str, Any]]:
+    return [
+        {"target": own.target.name, "metric": own.main_metric}
+        | flat_metrics({"score": estimate(own.main_resampled())})
+        | {"patients": own.patient_count, "scored_on": record.title}
+        for own in pooled([record])
+        if own.patient_count
+    ]
+
+
+def _subgroups(own: Predictions) -> str:
+    parts = sorted(subgroups(own), key=lambda pair: -pair[1].patient_count)
+    large = [pair for pair in parts if pair[1].patient_count >= _LEAST_IN_A_SUBGROUP][:_MOST_SUBGROUPS]
+    rows = [(name, str(part.patient_count), shown(estimate(part.main_resampled()))) for name, part in large]
+    text = _table(("Subgroup", "Patients", own.main_metric), rows) if rows else ""
+    if len(large) < len(parts):
+        text += f"\n{len(parts) - len(large)} smaller subgroups are not shown.\n"
+    return text or "\nNo subgroups were scored: the table has no site column, and --by named none.\n"
+
+
+def _data(params: Mapping[str, str], table: str | None) -> Iterator[str]:
+    if table:
+        yield f"Table or folder: {table}" + (f", digest {params['data.digest']}" if "data.digest" in params else "")
+    for unit, prefix in (("Patients", "patients"), ("Tiles", "data")):
+        parts = [part for part in ("all", "train", "val", "test", "folds") if f"{prefix}.{part}" in params]
+        if parts:
+            yield f"{unit}: " + ", ".join(f"{params[f'{prefix}.{part}']} {part}" for part in parts)
+    if (group := params.get("data.group") or params.get("data.grouped_by")) not in (None, "None"):
+        yield f"Split by {group}"
+    if "job.members" in params:
+        yield "See the cards of its members"
+
+
+def _recipe(model: AnyModel, params: Mapping[str, str]) -> Iterator[str]:
+    if isinstance(model, CoxModel):
+        yield f"Cox proportional hazards on {listed((term.name for term in model.terms), 20)}"
+        return
+    stages = {"Lesions: ": model.lesion, "Lymphocytes: ": model.til} if isinstance(model, TilModel) else {"": model}
+    for stage, own in stages.items():
+        config = own.config
+        for each in config.inputs:
+            members = [member.architecture for member in config.members if member.input == each.name]
+            yield f"{stage}{len(members)} x {listed(dict.fromkeys(members))}, on {each}"
+        if config.covariates:
+            yield f"Covariates: {listed((each.name for each in config.covariates), 20)}"
+        if config.member_uris:
+            uris = [uri if uri.startswith("models:") else PurePath(uri).name for uri in config.member_uris]
+            yield f"Members: {listed(uris, 20)}"
+    if "job.trials" in params:
+        yield f"{params['job.trials']} search trials, seed {params['job.seed']}"
+
+
+def _limits(model: AnyModel, record: HeldOut | None) -> Iterator[str]:
+    yield "For research, not for diagnosis."
+    if record is None:
+        yield "It had no held-out scores when it was made."
+        return
+    yield "Its scores are from the cohort that it was developed on. Another hospital's will usually be lower."
+    if record.kind == "cross-validation":
+        yield "Its scores are of models that each lacked one fold, and not of this very model."
+    if isinstance(model, TilModel):
+        yield "Its scores are of the lymphocyte stage on single tiles, and not of the index."
+    for row in headline(record):
+        if row["score_ci_low"] is None or row["score_ci_low"] <= _CHANCE[row["metric"]]:
+            yield f"It is not shown to predict {row['target']} better than chance."
+    if len(set(record.patients)) < _FEW_PATIENTS:
+        yield f"With under {_FEW_PATIENTS} held-out patients, the intervals are somewhat too narrow."
+    yield from (shortcut_sentence(row, None) for row in record.shortcuts if row["flagged"])
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "".join(f"- {_text(line)}\n" for line in lines)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [map(_text, header), ["---"] * len(header), *(map(_text, row) for row in rows)]
+    return "\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _text(text: str) -> str:
+    """A class or site name must not become a link, an image or a tag. An underscore inside a word is safe."""
+    return re.sub(r"[\\`*\[\]<>|~&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,39 @@
+"""Whether two sets of points come from one distribution, and how well they can be told apart."""
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+
+from histoflow.stats.bootstrap import Estimate, estimate, resample
+from histoflow.stats.metrics import ranking_metrics
+
+LEAST_POINTS = 5
+_SHUFFLES = 1999
+
+
+def energy_p(first: np.ndarray, second: np.ndarray) -> float:
+    """Szekely and Rizzo's energy distance, against random divisions of the same points."""
+    points, is_second = _joined(first, second)
+    distances, rng = squareform(pdist(points)), np.random.default_rng(0)
+    signs = np.where(is_second, 1 / len(second), -1 / len(first))
+    divisions = np.stack([signs, *(rng.permutation(signs) for _ in range(_SHUFFLES))])
+    energies = -((divisions @ distances) * divisions).sum(axis=1)
+    return float((energies >= energies[0] - 1e-12).mean())
+
+
+def separability(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """The cross-validated AUROC of a linear classifier of which set a point is from; 0.5 if they are alike."""
+    from sklearn.linear_model import RidgeClassifier
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+    points, is_second = _joined(first, second)
+    classifier = RidgeClassifier(alpha=points.shape[1], class_weight="balanced")
+    folds = StratifiedKFold(LEAST_POINTS, shuffle=True, random_state=0)
+    scores = cross_val_predict(classifier, points, is_second, cv=folds, method="decision_function")
+    return estimate(resample(lambda weights: ranking_metrics(is_second, scores, weights), len(points))["auroc"])
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Scaled together, so that the scaling knows nothing of which set a point is from."""
+    points = np.concatenate([first, second]).astype(float)
+    points -= points.mean(axis=0)
+    return points / np.maximum(points.std(axis=0), 1e-12), np.arange(len(points)) >= len(first)

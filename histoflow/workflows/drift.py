@@ -1,0 +1,36 @@
+"""`drift`: whether a new batch looks like the training data."""
+
+from pathlib import Path
+from typing import Annotated
+
+from histoflow.workflows import options
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
+
+
+@command
+def drift(
+    uri: options.Uri,
+    inputs: Annotated[Paths, "the batch's bags or slides, or folders to search for them"],
+    *,
+    table: Annotated[PathLike | None, "table that groups slides into patients; without it each slide is one"] = None,
+    out: Annotated[PathLike | None, "also write each patient's prediction and ood_score to this CSV file"] = None,
+    device: options.Device = "auto",
+) -> Result:
+    """Test whether a batch of new patients differs from those that the model was trained on.
+
+    It needs no labels. Drift says that the model's scores may no longer hold, not that they do not.
+    """
+    if out:
+        check_out_file(out, table)
+
+    from histoflow.hardware import pick_device
+    from histoflow.inference.storage import load_model
+    from histoflow.tracking.models import locate_model
+    from histoflow.workflows.cases import find_cases
+    from histoflow.workflows.drift_check import run_drift
+
+    cases = find_cases(as_paths(inputs), Path(table) if table else None)
+    with locate_model(str(uri)) as located:
+        model = load_model(located.folder, pick_device(device))
+        model.require_patient_model(uri)
+        return run_drift(model, located, cases, Path(out) if out else None)

@@ -1,0 +1,108 @@
+"""Deciding whether an alias may move, and moving it."""
+
+from pathlib import Path
+
+from histoflow.errors import HistoflowError, ReportedError, listed
+from histoflow.files import digest_of
+from histoflow.inference.gates import Incumbent, Verdict, judge
+from histoflow.inference.held_out import HeldOut
+from histoflow.inference.kinds import check_any
+from histoflow.inference.policy import Gates, read_gates
+from histoflow.progress import say
+from histoflow.tracking.history import Aliases, History, Move
+from histoflow.tracking.models import locate_model
+from histoflow.tracking.registry import find_version, list_versions, model_id_of
+from histoflow.tracking.seen import read_held_out
+from histoflow.tracking.store import Store, open_store
+from histoflow.workflows.options import Result
+
+_LOADS = "loads and gives its example"
+
+
+def run_promotion(
+    name: str, which: str, alias: str, policy: str, *, force: bool, reason: str | None, dry_run: bool
+) -> Result:
+    gates = read_gates(policy, alias)
+    with open_store(create=False) as store:
+        aliases = Aliases(store, name)
+        history = aliases.read() if dry_run else _settled(aliases)[0]
+        version, current = int(find_version(store, name, which).version), history.aliases.get(alias)
+        verdicts = [_works(name, version, gates.example_tolerance)]
+        broken = verdicts[0].result == "failed"
+        if not broken and version != current:
+            incumbent = Incumbent(current, _evidence(store, name, current)) if current else None
+            verdicts += judge(gates, _evidence(store, name, version), incumbent)
+        failed = [verdict for verdict in verdicts if verdict.result == "failed"]
+        result: Result = {"gates": [verdict._asdict() for verdict in verdicts]}
+        if broken or (failed and not force):
+            causes = "; ".join(map(_as_line, failed[:3]))
+            raise ReportedError(f"version {version} of '{name}' is refused {alias}: {causes}", result)
+        if dry_run or version == current:
+            outcome = "already there" if version == current else "would pass" if not failed else "would be forced"
+            return result | _outcome(name, alias, version, current, outcome)
+        move = Move(
+            action="forced" if failed else "promoted",
+            alias=alias,
+            version=version,
+            previous=current,
+            reason=reason,
+            policy=f"{Path(policy).stem[:100]} ({digest_of(gates.model_dump())[:8]})",
+            gates=[f"{each.result}: {_as_line(each)}" for each in sorted(verdicts, key=lambda v: v not in failed)],
+        )
+        aliases.move(move, history)
+    return result | _outcome(name, alias, version, current, move.action)
+
+
+def run_rollback(name: str, alias: str, reason: str | None) -> Result:
+    with open_store(create=False) as store:
+        aliases = Aliases(store, name)
+        history, finished = _settled(aliases)
+        # An interrupted rollback that is run again must not go back twice.
+        for move in (move for move in finished if (move.action, move.alias) == ("rolled back", alias)):
+            return _outcome(name, alias, move.version, move.previous, move.action)
+        if (version := history.before(alias, [each.version for each in list_versions(store, name)])) is None:
+            there = listed(f"{each} on version {number}" for each, number in history.aliases.items()) or "no alias"
+            raise HistoflowError(f"no earlier version of '{name}' had the alias '{alias}'; the model has {there}")
+        if (works := _works(name, version, Gates().example_tolerance)).result == "failed":
+            raise HistoflowError(f"cannot roll back to version {version}, so promote another: {works.figure}")
+        current = history.aliases.get(alias)
+        gates = [f"{works.result}: {_as_line(works)}"]
+        move = Move(action="rolled back", alias=alias, version=version, previous=current, reason=reason, gates=gates)
+        aliases.move(move, history)
+    return _outcome(name, alias, version, current, move.action)
+
+
+def _settled(aliases: Aliases) -> tuple[History, list[Move]]:
+    history, finished = aliases.settle()
+    for move in finished:
+        say(f"Finished a move that {move.who} began at {move.when}: {move.alias} to version {move.version}")
+    return history, finished
+
+
+def _works(name: str, version: int, tolerance: float) -> Verdict:
+    needs = f"off by at most {tolerance:g}"
+    try:
+        with locate_model(f"models:/{name}/{version}") as located:
+            return Verdict.of(_LOADS, True, f"off by {check_any(located.folder, tolerance):.2g}", needs)
+    except HistoflowError as error:
+        return Verdict.of(_LOADS, False, str(error), needs)
+
+
+def _evidence(store: Store, name: str, version: int) -> list[HeldOut]:
+    return read_held_out(store, model_id_of(store, find_version(store, name, str(version))))
+
+
+def _as_line(verdict: Verdict) -> str:
+    return f"{verdict.gate}: {verdict.figure}" + (f", needs {verdict.needs}" if verdict.needs else "")
+
+
+def _outcome(name: str, alias: str, version: int | None, previous: int | None, outcome: str) -> Result:
+    uri = f"models:/{name}@{alias}"
+    return {
+        "outcome": outcome,
+        "model_uri": uri,
+        "name": name,
+        "alias": alias,
+        "version": version,
+        "previous_version": previous,
+    }

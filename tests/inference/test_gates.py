@@ -1,0 +1,118 @@
+"""The gates on synthetic scores whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import mannwhitneyu
+from sklearn.metrics import roc_auc_score
+
+from histoflow.cohorts.targets import Target
+from histoflow.inference.gates import Incumbent, judge
+from histoflow.inference.held_out import HeldOut
+from histoflow.inference.policy import Gates, read_gates
+
+DEFAULT = read_gates("default", "production")
+
+
+def scores_for(truth, gap, seed):
+    """True probabilities, for classes that lie `gap` deviations apart."""
+    return expit(gap * (np.random.default_rng(seed).normal(size=len(truth)) + gap * (truth - 0.5)))
+
+
+def record(truth, scores, *, table="own.csv", kind="test split", prefix="p", sites=None, classes=("no", "yes")):
+    ids, values = [f"{prefix}{n}" for n in range(len(truth))], np.stack([1 - scores, scores], axis=1)
+    values = values if classes[1] == "yes" else values[:, ::-1]
+    return HeldOut(
+        kind=kind,
+        table=table,
+        targets=[Target(name="label", classes=list(classes))],
+        patients=ids,
+        cases=ids,
+        subgroups={"site": sites} if sites else {},
+        labels=[[("no", "yes")[each] for each in truth]],
+        answers=[{"values": values.tolist()}],
+        novelty=[0] * len(ids),
+        flagged=[False] * len(ids),
+    )
+
+
+def failed(records, incumbent=None, gates=DEFAULT):
+    verdicts = judge(gates, records, incumbent and Incumbent(1, incumbent))
+    return {each.gate: each.figure for each in verdicts if each.result == "failed"}
+
+
+TRUTH = np.arange(300) % 2
+GOOD = record(TRUTH, scores_for(TRUTH, 2.2, 0))
+
+
+def test_a_good_version_passes_and_its_figure_is_scikit_learns():
+    verdicts = {each.gate: each for each in judge(DEFAULT, [GOOD], None)}
+    assert {each.result for each in verdicts.values()} == {"passed"}
+    assert verdicts["auroc"].figure.startswith(f"{roc_auc_score(TRUTH, scores_for(TRUTH, 2.2, 0)):.3f} (")
+    assert "score it with `histoflow evaluate`" in failed([])["held-out patients"]
+    assert "held-out patients" in failed([GOOD], gates=read_gates("strict", "production"))
+
+
+@pytest.mark.parametrize("patients", [4, 10, 60])
+def test_noise_seldom_passes_even_on_few_patients(patients):
+    truth = np.arange(patients) % 2
+    gates = Gates(lower_bounds=DEFAULT.lower_bounds, most_p_by_chance=DEFAULT.most_p_by_chance)
+    noise = (np.random.default_rng(seed).random(patients) for seed in range(40))
+    assert sum(not failed([record(truth, scores)], gates=gates) for scores in noise) <= 2
+
+
+def test_the_shuffled_p_is_the_exact_mann_whitney_one():
+    truth = np.arange(12) % 2
+    scores = scores_for(truth, 0.8, 3)
+    exact = mannwhitneyu(scores[truth == 1], scores[truth == 0], alternative="greater", method="exact").pvalue
+    figure = failed([record(truth, scores)])["better than shuffled labels"]
+    assert float(figure.removeprefix("p = ")) == pytest.approx(exact, abs=0.04)
+
+
+def test_non_inferiority_is_paired_by_patient_whatever_the_order_of_classes():
+    scores = scores_for(TRUTH, 2.2, 0)
+    assert not failed([record(TRUTH, scores, classes=("yes", "no"))], [GOOD])
+    weaker = scores_for(TRUTH, 1.2, 1)
+    difference = roc_auc_score(TRUTH, weaker) - roc_auc_score(TRUTH, scores)
+    assert f"differs by {difference:.3f}" in failed([record(TRUTH, weaker)], [GOOD])["no worse than version 1"]
+    assert not failed([GOOD], [record(TRUTH, weaker)])
+    # Within the margin, but surely worse.
+    assert "no worse than version 1" in failed([record(TRUTH, scores_for(TRUTH, 2.0, 0))], [GOOD])
+    assert "0 patients" in failed([record(TRUTH, scores, prefix="q")], [GOOD])["no worse than version 1"]
+
+
+def test_overconfidence_fails_but_the_noise_of_few_patients_does_not():
+    sure = np.where(scores_for(TRUTH, 0.8, 0) > 0.5, 0.99, 0.01)
+    assert failed([record(TRUTH, sure)]).keys() == {"calibration"}
+    gates = Gates(calibration={"most_ece": 0.05})
+    few = [record(TRUTH[:20], scores_for(TRUTH[:20], 1, seed)) for seed in range(20)]
+    assert sum(bool(failed([each], gates=gates)) for each in few) <= 2
+
+
+def test_a_cohort_or_site_at_chance_fails_and_an_undefined_one_is_listed():
+    noise = expit(np.random.default_rng(4).normal(size=80))
+    outside = record(TRUTH[:80], noise, table="b.csv", kind="evaluation", prefix="q")
+    assert failed([GOOD, outside])["worst subgroup"].startswith("evaluation on b: auroc 0.")
+    scores = np.append(noise, scores_for(TRUTH, 2.2, 0)[80:])
+    assert "site A" in failed([record(TRUTH, scores, sites=["A"] * 80 + ["B"] * 220)])["worst subgroup"]
+    one_class = judge(DEFAULT, [GOOD.model_copy(update={"subgroups": {"site": ["A", "B"] * 150}})], None)
+    assert one_class[-1][:3] == ("subgroups with auroc undefined", "listed", "2: site A, site B")
+    assert "failed" not in {each.result for each in one_class}
+
+
+def test_scoring_the_same_patients_again_does_not_narrow_the_interval():
+    again = GOOD.model_copy(update={"kind": "evaluation"})
+    assert judge(DEFAULT, [GOOD, again, again], None)[1:] == judge(DEFAULT, [GOOD], None)[1:]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("production: {lower_bounds: {auc: 0.8}}", "lower_bounds.auc"),
+        ("production: {calibraton: {most_ece: 0.1}}", "calibraton: Extra inputs"),
+        ("staging: {}", "has no alias 'production': choose staging"),
+    ],
+)
+def test_a_misspelt_policy_is_refused_and_not_ignored(text, cause, tmp_path, refusal):
+    (tmp_path / "own.yaml").write_text(text)
+    assert cause in refusal(read_gates, str(tmp_path / "own.yaml"), "production")

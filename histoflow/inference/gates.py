@@ -13,6 +13,7 @@ from histoflow.inference.policy import CalibrationLimit, Gates, Main, NonInferio
 from histoflow.inference.predictions import Predictions
 from histoflow.stats.bootstrap import Estimate, estimate
 from histoflow.stats.luck import ece_by_luck, shuffled_p
+from histoflow.stats.metrics import probability_metrics
 from histoflow.stats.paired import paired_bootstrap
 
 
@@ -67,7 +68,7 @@ def _scored(gates: Gates, own: Predictions, incumbent: Incumbent | None) -> Iter
     if gates.non_inferiority and incumbent:
         yield _non_inferiority(gates.non_inferiority, own, incumbent)
     if gates.calibration and own.classes:
-        yield _calibration(gates.calibration, own, scores["ece"])
+        yield _calibration(gates.calibration, own, scores)
     if gates.worst_subgroup:
         yield from _subgroups(gates.worst_subgroup, own, scores[own.main_metric])
 
@@ -113,10 +114,16 @@ def _keys(own: Predictions) -> list[tuple[object, object]]:
     return list(zip(own.details[CASE], labels, strict=True))
 
 
-def _calibration(limit: CalibrationLimit, own: Predictions, ece: Estimate) -> Verdict:
+def _calibration(limit: CalibrationLimit, own: Predictions, scores: Mapping[str, Estimate]) -> Verdict:
     luck = ece_by_luck(own.truth, own.probabilities)
     needs = f"at most {max(limit.most_ece, luck):.3g}" + ", which luck gives on so few" * (luck > limit.most_ece)
-    return Verdict.of("calibration", cast(float, ece.value) <= max(limit.most_ece, luck), f"ece {shown(ece)}", needs)
+    passed, figure = cast(float, scores["ece"].value) <= max(limit.most_ece, luck), f"ece {shown(scores['ece'])}"
+    if limit.unless_informative and not passed:
+        shares = np.bincount(own.truth, minlength=len(own.classes)) / len(own.truth)
+        blind = probability_metrics(own.truth, np.tile(shares, (len(own.truth), 1)), np.ones((1, len(own.truth))))
+        passed, figure = scores["brier"].value < blind["brier"][0], f"{figure}, brier {scores['brier'].value:.3f}"
+        needs += f"; or brier under {blind['brier'][0]:.3f}"
+    return Verdict.of("calibration", passed, figure, needs)
 
 
 def _subgroups(rule: WorstSubgroup, own: Predictions, whole: Estimate) -> Iterator[Verdict]:

@@ -27,6 +27,8 @@ class NonInferiority(Record):
 
 class CalibrationLimit(Record):
     most_ece: float = Field(gt=0, le=1)
+    unless_informative: bool = False
+    """Let pass probabilities that still beat the classes' shares in Brier's score, as timid ones do."""
 
 
 class WorstSubgroup(Record):

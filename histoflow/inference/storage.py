@@ -14,7 +14,7 @@ from histoflow.catalog import validated
 from histoflow.errors import HistoflowError, one_line
 from histoflow.features.bags import Bag, read_bag, write_bag
 from histoflow.features.folder import recipe_file
-from histoflow.files import write_json
+from histoflow.files import atomic_write, write_json
 from histoflow.inference.config import FORMAT_VERSION, Member, ModelConfig
 from histoflow.inference.model import Case, Fitted, Model
 from histoflow.nets.predictor import Predictor
@@ -31,7 +31,8 @@ def save_model(model: Model, folder: Path) -> None:
     write_json(folder / "model.json", model.config.model_dump(mode="json"))
     for number, (predictor, novelty) in enumerate(model.fitted):
         limits = {f"novelty.{name}": torch.from_numpy(values) for name, values in novelty._asdict().items()}
-        save_file(predictor.state_dict() | limits, folder / f"member-{number}.safetensors")
+        with atomic_write(folder / f"member-{number}.safetensors") as temporary:
+            save_file(predictor.state_dict() | limits, temporary)
     for digest, source in model.recipe_files.items():
         (folder / "recipe").mkdir(exist_ok=True)
         shutil.copyfile(source, recipe_file(folder, digest))

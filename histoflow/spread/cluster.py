@@ -76,7 +76,7 @@ def _connected(address: str) -> Iterator[Any]:
                 raise ValueError("give HOST:PORT, or auto")
             socket.create_connection((parts.hostname, parts.port), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise HistoflowError(f"--ray {address}: no cluster to join: {one_line(error)[:300]}") from error
     try:
         yield ray

@@ -127,6 +127,14 @@ class Aliases:
                 self._finish(history.next_number, move)
                 finished.append(move)
             elif not (outside := history.unrecorded()):
+                last = history.moves.get(history.next_number - 1)
+                if (
+                    last
+                    and not finished
+                    and last.who == self._store.user
+                    and last.as_tag() in history.proposals.values()
+                ):
+                    finished.append(last)  # recorded, but killed before it could say so
                 self._tidy(history)
                 return history, finished
             elif self.read() == history:  # aliases and tags are not read in one transaction

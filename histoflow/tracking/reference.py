@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load, save_file
+from safetensors.numpy import load, save
 
 from histoflow.inference.drift import Reference, Summary
 from histoflow.tracking.runs import Run
@@ -22,7 +22,7 @@ def log_reference(run: Run, references: Sequence[Reference]) -> None:
         for field in Summary._fields
     }
     with tempfile.TemporaryDirectory() as folder:
-        save_file(arrays, Path(folder, _FILE))
+        Path(folder, _FILE).write_bytes(save(arrays))
         run.log_file(Path(folder, _FILE), _FOLDER)
 
 

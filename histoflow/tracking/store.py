@@ -84,6 +84,7 @@ def open_store(*, create: bool = True) -> Iterator[Store]:
     """The store that plain `mlflow` commands in this folder use. Inside, MLflow's errors become one-line ones."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # it prints the address with its password
     # A minute outlasts a restart of the database; MLflow's own seven tries would be four minutes of silence.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "5")
     uri, home = mlflow.get_tracking_uri(), Path.cwd()

@@ -84,7 +84,8 @@ def test_non_inferiority_is_paired_by_patient_whatever_the_order_of_classes():
 def test_overconfidence_fails_but_the_noise_of_few_patients_does_not():
     sure = np.where(scores_for(TRUTH, 0.8, 0) > 0.5, 0.99, 0.01)
     assert failed([record(TRUTH, sure)]).keys() == {"calibration"}
-    gates = Gates(calibration={"most_ece": 0.05})
+    gates, timid = Gates(calibration={"most_ece": 0.05}), record(TRUTH, 0.48 + 0.04 * TRUTH)
+    assert (failed([timid]), failed([timid], gates=gates).keys()) == ({}, {"calibration"})
     few = [record(TRUTH[:20], scores_for(TRUTH[:20], 1, seed)) for seed in range(20)]
     assert sum(bool(failed([each], gates=gates)) for each in few) <= 2
 

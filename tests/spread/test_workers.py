@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -99,14 +100,13 @@ def test_shards_share_a_folder(local, tmp_path, refusal):
     assert "no cluster to join" in refusal(histoflow.extract, **job, ray=f"127.0.0.1:{free_port()}")
 
 
-# Without the second setting, Ray swaps the loopback address for the machine's own.
-RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
 
 
 @contextmanager
-def ray_node(*options):
-    fixed = "--block --num-cpus=1 --num-gpus=0 --node-ip-address=127.0.0.1 --object-store-memory=100000000"
-    command = ["ray", "start", *fixed.split(), "--disable-usage-stats", *options]
+def ray_node(host, *options):
+    fixed = "--block --num-cpus=1 --num-gpus=0 --object-store-memory=100000000"
+    command = ["ray", "start", *fixed.split(), "--disable-usage-stats", f"--node-ip-address={host}", *options]
     settings = environment(**RAY, PYTHONUNBUFFERED="1")
     node = subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True, start_new_session=True)
     try:
@@ -146,10 +146,10 @@ def run_with_loss(arguments, midway, node, lose):
 
 
 def test_a_ray_cluster_that_loses_a_worker_and_then_a_node_gives_the_local_results(local, client):
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.2:{free_port()}"  # Ray would swap 127.0.0.1 for the machine's own address
     with tempfile.TemporaryDirectory() as temporary:  # a socket's path must be short
         head = "--head", f"--port={address.split(':')[1]}", "--include-dashboard=false", f"--temp-dir={temporary}"
-        with ray_node(*head), ray_node(f"--address={address}") as node:
+        with ray_node("127.0.0.2", *head), ray_node("127.0.0.3", f"--address={address}") as node:
             search = ["--target", "label", "--trials", 6, "--folds", 2, "--set", "max_epochs=12", "--out", "out"]
             arguments = ["crossval", local / "table.csv", "--features", local / "bags", *search, "--ray", address]
             run_with_loss(arguments, "best validation", node, psutil.Process.kill)

@@ -70,8 +70,9 @@ def test_the_main_job_between_two_colleagues(team, monkeypatch, refusal):
 
 
 def test_promotions_at_once_on_postgresql(team):
+    model_id = team.trained["model_id"]
     for _ in range(2):
-        mlflow.MlflowClient().create_model_version("m", f"models:/{team.trained['model_id']}")
+        mlflow.MlflowClient().create_model_version("m", f"models:/{model_id}", model_id=model_id)
     winners = race(4)
     assert moves()[-4:] == [("promoted", *pair) for pair in zip([None, *winners], winners, strict=False)]
 
@@ -120,8 +121,9 @@ def test_no_password_reaches_a_log_a_tag_or_an_artifact(team, monkeypatch, capfd
     dump = subprocess.run([_program("pg_dump"), "mlflow"], capture_output=True, check=True).stdout
     assert b"histoflow.move" in dump
     assert any(key.endswith("MODEL_CARD.md") for key in keys)
-    everything = b"".join([repr(said).encode(), dump, *files, *(log.read_bytes() for log in team.folder.glob("*.log"))])
-    assert [secret for secret in secrets if secret.encode() in everything] == []
+    places = {"output": repr(said).encode(), "database": dump, **dict(zip(keys, files, strict=True))}
+    places |= {log.name: log.read_bytes() for log in team.folder.glob("*.log")}
+    assert [place for place, content in places.items() if any(each.encode() in content for each in secrets)] == []
 
 
 def test_the_compose_file_pins_the_tested_versions():

@@ -23,8 +23,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.extraction
+.peers/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+bench: $(INSTALLED) .peers/.installed
+	set -e; for name in extraction training stain bootstrap serving start_up; do $(BIN)/python -m benchmarks.$$name; done
 
 team: $(INSTALLED)
 	$(BIN)/python -m registry.team.loopback .team

@@ -1,11 +1,12 @@
 """Inputs and timers that the benchmarks share."""
 
+import json
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import h5py
 import numpy as np
 
 DATA = Path(os.environ.get("HISTOFLOW_TEST_DATA", Path(__file__).parents[2] / "shared/data")).absolute()
+PEERS = Path(__file__).absolute().parents[1] / ".peers/bin/python"
 HISTOFLOW = (sys.executable, "-m", "histoflow")
 
 
@@ -41,8 +43,29 @@ def measure(*command: object, cwd: Path | None = None) -> Measured:
     return Measured(time.perf_counter() - started, usage.ru_maxrss / 2**20, output)
 
 
+def peer(name: str, *arguments: object) -> tuple[Measured, dict]:
+    """One of the scripts in peers/, in the environment that `make bench` installs."""
+    run = measure(PEERS, Path(__file__).parent / f"peers/run_{name}.py", *arguments)
+    return run, json.loads(run.output.splitlines()[-1])
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def alternating(runs: Mapping[str, Callable[[], float]], repeats: int, unit: str) -> dict[str, float]:
+    """Each in turn, so that a machine whose speed drifts treats all alike. Prints and returns the medians."""
+    rounds = [[run() for run in runs.values()] for _ in range(repeats)]
+    found = dict(zip(runs, zip(*rounds, strict=True), strict=True))
+    for name, values in found.items():
+        print(f"  {name}: {spread(values)} {unit}", flush=True)
+    return {name: statistics.median(values) for name, values in found.items()}
+
+
 def spread(values: Sequence[float]) -> str:
-    return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
+    return f"{statistics.median(values):.4g} ({min(values):.4g} to {max(values):.4g})"
 
 
 def synthetic_cohort(folder: Path, patients: int, tiles: int, width: int) -> tuple[Path, Path]:

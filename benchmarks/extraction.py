@@ -1,14 +1,12 @@
-"""`extract` beside a plain float32 OpenSlide and DataLoader pipeline, alternating in one run.
+"""`extract` beside LazySlide and beside its own network alone. Start-up is timed apart.
 
-python -m benchmarks.extraction [--slide FILE] [--size 10240] [--repeats 3]
+python -m benchmarks.extraction [--slide FILE] [--size 6144] [--repeats 3] [--backbones resnet50 dinov2]
 python -m benchmarks.extraction --memory --size 50000
 """
 
 import argparse
 import json
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import h5py
@@ -18,36 +16,16 @@ import timm
 import torch
 from torchvision import transforms
 
-from benchmarks.common import HISTOFLOW, measure, mosaics, spread
+from benchmarks.common import HISTOFLOW, alternating, measure, mosaics, peer, seconds, spread
+from histoflow.features.backbones import catalog_entry, pretrained_backbone
+from histoflow.features.encoder import Encoder
+from histoflow.features.pipeline import BATCH_SIZES
+from histoflow.features.workers import single_threaded_workers
+from histoflow.hardware import has_fast_bfloat16, pick_device
 
-PLAIN_BATCH_SIZE = 32
-
-
-class PlainTiles(torch.utils.data.Dataset):
-    def __init__(self, path: Path, coords: np.ndarray, side: int) -> None:
-        self.slide, self.coords, self.side = openslide.OpenSlide(path), coords, side
-        normalise = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
-        self.transform = transforms.Compose([transforms.Resize(224), transforms.ToTensor(), normalise])
-
-    def __len__(self) -> int:
-        return len(self.coords)
-
-    def __getitem__(self, index: int) -> torch.Tensor:
-        corner = tuple(self.coords[index].tolist())
-        return self.transform(self.slide.read_region(corner, 0, (self.side, self.side)).convert("RGB"))
-
-
-def plain(path: Path, coords: np.ndarray, side: int, batch_size: int) -> tuple[float, np.ndarray]:
-    """It is given the tiles' places and writes nothing; `extract` is also timed for its tissue mask and its files."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    network = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0).eval().to(device)
-    started = time.perf_counter()
-    loader = torch.utils.data.DataLoader(
-        PlainTiles(path, coords, side), batch_size, num_workers=torch.get_num_threads()
-    )
-    with torch.inference_mode():
-        features = torch.cat([network(batch.to(device)).cpu() for batch in loader]).numpy()
-    return time.perf_counter() - started, features
+DEVICE = pick_device()
+_TUNED = {"tuned": True, "bfloat16": has_fast_bfloat16(DEVICE), "batch_size": 8 if DEVICE.type == "cpu" else 64}
+CANDIDATES = [_TUNED, _TUNED | {"num_workers": torch.get_num_threads()}, _TUNED | {"compile": True}]
 
 
 def ours(path: Path, *options: object) -> dict:
@@ -58,33 +36,61 @@ def ours(path: Path, *options: object) -> dict:
             return json.loads(run.output) | arrays | dict(bag.attrs) | {"run": run}
 
 
-def least_cosine(first: np.ndarray, second: np.ndarray) -> float:
-    return float(torch.cosine_similarity(torch.from_numpy(first), torch.from_numpy(second)).min())
+def least_cosine(path: Path, backbone: str, result: dict) -> float:
+    """Against OpenSlide, Pillow and timm in float32, on a sample of the tiles."""
+    entry, side, slide = catalog_entry(backbone)[1], int(result["tile_side_level0"]), openslide.OpenSlide(path)
+    network = timm.create_model(entry.source.removeprefix("timm/"), True, num_classes=0, **entry.arguments).eval()
+    normalise = transforms.Normalize(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    transform = transforms.Compose([transforms.Resize(224), transforms.ToTensor(), normalise])
+    whole = np.flatnonzero((result["coords"] + side <= slide.dimensions).all(axis=1))
+    sample = np.random.default_rng(0).permutation(whole)[:48]
+    tiles = [slide.read_region(xy, 0, (side, side)).convert("RGB") for xy in result["coords"][sample].tolist()]
+    with torch.inference_mode():
+        reference = network(torch.stack(list(map(transform, tiles))))
+    return float(torch.cosine_similarity(torch.from_numpy(result["features"][sample]), reference).min())
 
 
-def compare(path: Path, repeats: int, plain_batch_size: int) -> None:
-    our_rates, plain_rates = [], []
-    for _ in range(repeats):
-        result = ours(path)
-        seconds, reference = plain(path, result["coords"], int(result["tile_side_level0"]), plain_batch_size)
-        our_rates.append(result["tiles"] / result["seconds"])
-        plain_rates.append(result["tiles"] / seconds)
-    print(f"{path.name}: {result['tiles']} tiles, {torch.get_num_threads()} cores")
-    print(f"plain, float32, batch {plain_batch_size}: {spread(plain_rates)} tiles/s")
-    print(f"extract, {result['precision']}: {spread(our_rates)} tiles/s")
-    print(f"ratio: {statistics.median(our_rates) / statistics.median(plain_rates):.2f}")
-    print(f"extract's start-up, not counted above: {result['run'].seconds - result['seconds']:.1f} s")
-    print(f"least cosine to plain: {least_cosine(result['features'], reference):.4f}")
-    other = ours(path, "--batch-size", 3, "--workers", 3)
-    print(f"least cosine to batch 3 with 3 workers: {least_cosine(result['features'], other['features']):.4f}")
+def compare(path: Path, backbone: str, repeats: int) -> None:
+    results, start_ups = [], {"histoflow": [], "LazySlide": []}
+    encoder = Encoder(pretrained_backbone(backbone), 224, DEVICE)
+
+    def own_rate() -> float:
+        results.append(result := ours(path, "--backbone", backbone))
+        start_ups["histoflow"].append(result["run"].seconds - result["seconds"])
+        return result["tiles"] / result["seconds"]
+
+    def their_rate(settings: dict) -> float:
+        run, found = peer(
+            "lazyslide", path, catalog_entry(backbone)[1].source.removeprefix("timm/"), json.dumps(settings)
+        )
+        start_ups["LazySlide"] += [] if settings else [run.seconds - found["seconds"]]
+        return found["tiles"] / found["seconds"]
+
+    def network_rate() -> float:
+        size = BATCH_SIZES[DEVICE.type]
+        batches = [torch.randint(256, (size, 224, 224, 3), dtype=torch.uint8).permute(0, 3, 1, 2)] * 12
+        with single_threaded_workers(torch.get_num_threads() if DEVICE.type == "cpu" else 1) as pool:
+            return size * len(batches) / seconds(lambda: list(pool.map(encoder, batches)))
+
+    print(f"{backbone} on {path.name}", flush=True)
+    tried = [(their_rate(settings), settings) for settings in CANDIDATES]
+    print("  LazySlide's settings, once each:", "; ".join(f"{settings} {rate:.1f}" for rate, settings in tried))
+    best = max(tried, key=lambda pair: pair[0])[1]
+    runs = {"LazySlide's defaults": lambda: their_rate({}), "LazySlide's best": lambda: their_rate(best)}
+    rates = alternating({"histoflow": own_rate, **runs, "the network alone": network_rate}, repeats, "tiles/s")
+    own = rates.pop("histoflow")
+    print("  histoflow is", ", ".join(f"{own / rate:.2f}x {name}" for name, rate in rates.items()))
+    print("  start-up:", ", ".join(f"{name} {spread(values)} s" for name, values in start_ups.items()))
+    cosine = least_cosine(path, backbone, results[0])
+    print(f"  {results[0]['tiles']} tiles in {results[0]['precision']}, least cosine {cosine:.4f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--slide", type=Path, help="default: a mosaic of --size pixels a side")
-    parser.add_argument("--size", type=int, default=10240)
+    parser.add_argument("--size", type=int, default=6144)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--plain-batch-size", type=int, default=PLAIN_BATCH_SIZE)
+    parser.add_argument("--backbones", nargs="+", default=["resnet50", "dinov2"])
     parser.add_argument("--memory", action="store_true", help="run extract alone and report its peak memory")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -93,8 +99,9 @@ def main() -> None:
             result = ours(path)
             rate = result["tiles"] / result["seconds"]
             print(f"{result['tiles']} tiles, {rate:.1f} tiles/s, peak memory {result['run'].peak_gb:.2f} GB")
-        else:
-            compare(path, arguments.repeats, arguments.plain_batch_size)
+            return
+        for backbone in arguments.backbones:
+            compare(path, backbone, arguments.repeats)
 
 
 if __name__ == "__main__":

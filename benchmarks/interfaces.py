@@ -8,8 +8,6 @@ import contextlib
 import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,16 +15,10 @@ import numpy as np
 import pandas as pd
 
 import histoflow
-from benchmarks.common import HISTOFLOW, measure, synthetic_cohort
+from benchmarks.common import HISTOFLOW, measure, seconds, synthetic_cohort
 from histoflow.tracking.servers import loopback_session, model_server
 
 PROJECT = Path(__file__).absolute().parents[1]
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def time_command(name: str, positional: dict[str, object], /, *, in_project: bool = False, **options: object) -> None:

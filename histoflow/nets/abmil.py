@@ -6,6 +6,7 @@ h_i = ReLU(Linear(x_i))    a_i = w(tanh(V h_i) * sigmoid(U h_i))    z = Linear(s
 from torch import Tensor, nn
 
 from histoflow.nets.base import Packed, PoolingNet, attention_pool
+from histoflow.nets.dropout import Dropout
 
 
 class GatedAttention(nn.Module):
@@ -13,8 +14,8 @@ class GatedAttention(nn.Module):
 
     def __init__(self, dim: int, hidden: int, branches: int, dropout: float) -> None:
         super().__init__()
-        self.content = nn.Sequential(nn.Linear(dim, hidden), nn.Tanh(), nn.Dropout(dropout))
-        self.gate = nn.Sequential(nn.Linear(dim, hidden), nn.Sigmoid(), nn.Dropout(dropout))
+        self.content = nn.Sequential(nn.Linear(dim, hidden), nn.Tanh(), Dropout(dropout))
+        self.gate = nn.Sequential(nn.Linear(dim, hidden), nn.Sigmoid(), Dropout(dropout))
         self.score = nn.Linear(hidden, branches)
 
     def forward(self, tiles: Tensor) -> Tensor:
@@ -22,7 +23,7 @@ class GatedAttention(nn.Module):
 
 
 def embedding(width: int, dim: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.Linear(width, dim), nn.ReLU(), nn.Dropout(dropout))
+    return nn.Sequential(nn.Linear(width, dim), nn.ReLU(inplace=True), Dropout(dropout))
 
 
 class Abmil(PoolingNet):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from histoflow.nets.base import Packed, PoolingNet, attention_pool, blank_head
+from histoflow.nets.dropout import Dropout
 
 
 class Amil(PoolingNet):
@@ -14,7 +15,7 @@ class Amil(PoolingNet):
         super().__init__()
         self.scorer = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, 1))
         self.log_temperature = nn.Parameter(torch.zeros(()))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.head = blank_head(width, outputs)
 
     def pooled(self, bags: Packed) -> Tensor:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -107,5 +108,8 @@ def mean_pool(bags: Packed) -> Tensor:
 
 def attention_pool(scores: Tensor, values: Tensor, lengths: list[int]) -> Tensor:
     """For each bag, the sum of its `values` (tiles, d) weighted by the softmax of its `scores` (tiles,)."""
-    bags = zip(scores.split(lengths), values.split(lengths), strict=True)
-    return torch.stack([score.softmax(dim=0) @ value for score, value in bags])
+    if len(lengths) == 1:
+        return scores.softmax(dim=0)[None] @ values
+    owners = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths)).to(scores.device)
+    own = owners == torch.arange(len(lengths), device=scores.device)[:, None]
+    return torch.where(own, scores, -torch.inf).softmax(dim=1) @ values

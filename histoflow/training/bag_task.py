@@ -1,5 +1,6 @@
 """Learning patients' labels from their bags."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -22,7 +23,7 @@ from histoflow.nets.inputs import covariate_input, patient_input
 from histoflow.nets.predictor import Predictor
 from histoflow.training.objectives import Objective, Objectives
 from histoflow.training.task import batch_count
-from histoflow.training.variants import Variant
+from histoflow.training.variants import Training, Variant
 
 _TILES_AT_ONCE = 2048
 _Files = tuple[tuple[str, Path, str], ...]
@@ -78,7 +79,7 @@ class BagTask:
 
         def losses(batch: np.ndarray) -> Iterator[Tensor]:
             waiting = batch
-            for bags in _packs(_sampled(self.input(self.train[i]), variant.training.max_tiles, rng) for i in batch):
+            for bags in _packs(_sampled(self.input(self.train[i]), variant.training, rng) for i in batch):
                 taken, waiting = waiting[: len(bags.lengths)], waiting[len(bags.lengths) :]
                 yield cast(Predictor, model).loss(bags, objectives.criteria(taken, len(batch)))
 
@@ -147,10 +148,10 @@ def _fit_alone(head: nn.Linear, values: Tensor, criteria: Criteria) -> None:
     head.zero_grad()
 
 
-def _sampled(bag: Packed, most: int | None, rng: np.random.Generator) -> Packed:
-    if most is None or len(bag.features) <= most:
-        return bag
-    return bag.tiles(torch.from_numpy(np.sort(rng.choice(len(bag.features), most, replace=False))))
+def _sampled(bag: Packed, settings: Training, rng: np.random.Generator) -> Packed:
+    count = len(bag.features)
+    kept = min(math.ceil(count * (1 - settings.tile_dropout)), settings.max_tiles or count)
+    return bag if kept == count else bag.tiles(torch.from_numpy(np.sort(rng.choice(count, kept, replace=False))))
 
 
 def _packs(bags: Iterable[Packed]) -> Iterator[Packed]:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau, StepLR
+from torch.optim.swa_utils import AveragedModel
 
 from histoflow.errors import HistoflowError
 from histoflow.files import atomic_write
@@ -88,6 +89,9 @@ class _Trainer:
         self.model = task.build(variant).to(device)
         self.optimiser = _optimiser(self.model, self.settings)
         self.schedule = _schedule(self.optimiser, self.settings, task.batches(variant))
+        self.averaged = None
+        if steps := self.settings.averaged_epochs * task.batches(variant):
+            self.averaged = AveragedModel(self.model, multi_avg_fn=_running_mean(steps))
         self.curve: list[Scores] = []
         self.best_weights: dict[str, torch.Tensor] = {}
 
@@ -104,7 +108,8 @@ class _Trainer:
         rng = np.random.default_rng([seed, len(self.curve)])
         torch.manual_seed(int(rng.integers(2**62)))
         scores = {"learning_rate": self.optimiser.param_groups[0]["lr"], "train_loss": self._train(rng)}
-        scores |= self.task.validate(self.model.eval(), self.variant)
+        kept = self.averaged.module if self.averaged else self.model
+        scores |= self.task.validate(kept.eval(), self.variant)
         if not all(map(math.isfinite, scores.values())):
             raise DivergedError(f"training diverged in epoch {len(self.curve)}; try a lower learning_rate")
         if self.settings.schedule == "plateau":
@@ -113,7 +118,7 @@ class _Trainer:
             self.schedule.step()
         self.curve.append(scores)
         if best_epoch(self.curve, self.settings.stop_on) == len(self.curve) - 1:
-            self.best_weights = {key: value.to("cpu", copy=True) for key, value in self.model.state_dict().items()}
+            self.best_weights = {key: value.to("cpu", copy=True) for key, value in kept.state_dict().items()}
 
     def _train(self, rng: np.random.Generator) -> float:
         halved = self.settings.mixed_precision and has_fast_bfloat16(self.device)
@@ -128,6 +133,8 @@ class _Trainer:
                 loss.backward()
                 total += loss.detach()
             self.optimiser.step()
+            if self.averaged:
+                self.averaged.update_parameters(self.model)
             if self.settings.schedule == "one_cycle":
                 self.schedule.step()
             steps += 1
@@ -148,7 +155,17 @@ class _Trainer:
 
     @property
     def _stateful(self) -> tuple[Any, ...]:
-        return self.model, self.optimiser, self.schedule
+        return self.model, self.optimiser, self.schedule, *([self.averaged] if self.averaged else [])
+
+
+def _running_mean(steps: float) -> Callable[..., None]:
+    """A plain mean until there are this many steps, so that the random first weights do not linger."""
+
+    def update(means: list[torch.Tensor], weights: list[torch.Tensor], count: torch.Tensor) -> None:
+        for mean, weight in zip(means, weights, strict=True):
+            mean.lerp_(weight, 1 / min(int(count) + 1, max(steps, 1)))
+
+    return update
 
 
 def _schedule(optimiser: torch.optim.Optimizer, settings: Training, batches: int) -> Any:

@@ -20,6 +20,10 @@ class Training(Record):
     """Epochs without a better validation score, the one that `stop_on` names, before training stops."""
     max_tiles: int | None = Field(None, ge=1)
     """A larger bag is sampled afresh for each training step. Validation and prediction use every tile."""
+    tile_dropout: float = Field(0, ge=0, lt=1)
+    """The share of a bag's tiles that each training step leaves out."""
+    averaged_epochs: float = Field(0, ge=0)
+    """Validate and keep a running mean of the weights, which reaches back about this many epochs."""
     optimiser: Literal["adam", "lookahead_radam"] = "adam"
     schedule: Literal["plateau", "one_cycle", "step"] = "plateau"
     stop_on: Literal["auroc", "loss"] = "auroc"

@@ -1,0 +1,44 @@
+"""Five-fold gated ABMIL on TCGA lung subtype beside torchmil, each as a whole process.
+
+python -m benchmarks.training [--repeats 3]
+"""
+
+import argparse
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.common import DATA, HISTOFLOW, alternating, measure, peer
+
+TABLE, BAGS = DATA / "tcga/lung_subtype.csv", DATA / "tcga/bags"
+BATCH_SIZES = (1, 8, 16, 32)
+
+
+def main(repeats: int, folder: Path) -> None:
+    aurocs = {}
+
+    def ours() -> float:
+        options = "--features", BAGS, "--target", "subtype", "--model", "abmil", "--json"
+        run = measure(*HISTOFLOW, "crossval", TABLE, *options, cwd=folder)
+        aurocs["histoflow"] = json.loads(run.output)["metrics"]["auroc_fold_mean"]
+        return run.seconds
+
+    def theirs(batch_size: int) -> float:
+        run, found = peer("torchmil", TABLE, BAGS, "subtype", batch_size)
+        aurocs[f"torchmil, batch {batch_size}"] = found["auroc"]
+        return run.seconds
+
+    tried = {size: theirs(size) for size in BATCH_SIZES}
+    print("gated ABMIL\n  torchmil by batch size, once each:", {size: round(time) for size, time in tried.items()})
+    best = min(tried, key=tried.get)
+    times = alternating({"histoflow": ours, f"torchmil, batch {best}": partial(theirs, best)}, repeats, "s")
+    print(f"  histoflow is {times[f'torchmil, batch {best}'] / times['histoflow']:.2f}x as fast")
+    print("  mean fold AUROC:", {name: round(value, 4) for name, value in aurocs.items()})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--repeats", type=int, default=3)
+    with tempfile.TemporaryDirectory() as temporary:
+        main(parser.parse_args().repeats, Path(temporary))

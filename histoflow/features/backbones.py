@@ -77,6 +77,8 @@ class Backbone:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(self.blueprint.model_dump_json(include={"mean", "std", "crop", "pooling"}).encode())
+        if pooling := self.blueprint.arguments.get("global_pool"):  # other features from the same weights
+            digest.update(str(pooling).encode())
         for key, tensor in sorted(self.body.state_dict().items()):
             if not key.endswith("num_batches_tracked"):
                 digest.update(tensor.contiguous().numpy().data)
@@ -104,6 +106,10 @@ def pretrained_backbone(name: str, weights: Path | None = None) -> Backbone:
     if weights:
         load_exactly(body, local_weights(weights), weights)
     record = body.pretrained_cfg
+    # timm builds for the input size in the weights' own record, which is not at hand when a model is loaded.
+    usual = timm.models.get_pretrained_cfg(record["architecture"])
+    if record.get("fixed_input_size") and usual and tuple(record["input_size"]) != tuple(usual.input_size):
+        hub_arguments = {"img_size": record["input_size"][-1]} | hub_arguments
     blueprint = Blueprint(
         architecture=record["architecture"],
         arguments={key: value for key, value in hub_arguments.items() if key != "num_classes"} | entry.arguments,

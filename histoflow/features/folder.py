@@ -14,6 +14,7 @@ from histoflow.slides.finding import slide_id_of
 from histoflow.slides.identity import content_digest, file_stamp
 from histoflow.slides.thumbnail import save_thumbnail
 from histoflow.slides.tiling import Tiling
+from histoflow.slides.tissue import MASK_VERSION
 
 
 def recipe_file(root: Path, digest: str) -> Path:
@@ -41,13 +42,13 @@ class FeatureFolder:
     def bag_path(self, slide_id: str) -> Path:
         return self.root / f"{slide_id}.h5"
 
-    def reuse(self, slide: Path, mpp: float | None) -> bool:
+    def reuse(self, slide: Path, mpp: float | None, outlines: str | None = None) -> bool:
         """Whether the slide has a bag that is up to date. One that was set aside earlier is brought back."""
         slide_id = slide_id_of(slide)
-        if self.is_current(self.bag_path(slide_id), slide, mpp):
+        if self.is_current(self.bag_path(slide_id), slide, mpp, outlines):
             return True
         for earlier in self.root.glob(f"replaced/{glob.escape(slide_id)}.h5.*"):
-            if self.is_current(earlier, slide, mpp):
+            if self.is_current(earlier, slide, mpp, outlines):
                 self.set_aside(slide_id)
                 earlier.replace(self.bag_path(slide_id))
                 with suppress(FileNotFoundError):
@@ -75,11 +76,12 @@ class FeatureFolder:
         # The bag goes last, because it marks the slide as finished.
         write_bag(replace(bag, origin=bag.origin | slide_identity), self.bag_path(slide_id))
 
-    def is_current(self, bag: Path, slide: Path, mpp: float | None) -> bool:
-        """Made from this very slide, at this scale, with this recipe."""
+    def is_current(self, bag: Path, slide: Path, mpp: float | None, outlines: str | None = None) -> bool:
+        """Made from this very slide, at this scale, with this recipe and mask, inside the outlines of this digest."""
         recipe, origin = read_header(bag)
         return (
             same_recipe(recipe, self.recipe)
+            and (origin.get("mask_version"), origin.get("outlines_digest")) == (MASK_VERSION, outlines)
             and (origin.get("slide_mpp") == mpp if mpp else not origin.get("mpp_given"))
             and (not self.full_precision or origin.get("precision") == "float32")
             and (origin.get("slide_stamp") == file_stamp(slide) or origin.get("slide_digest") == content_digest(slide))

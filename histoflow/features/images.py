@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from histoflow.errors import HistoflowError, one_line
+from histoflow.slides.readers.base import on_glass
 from histoflow.slides.stain import Stains, estimate_stains, sampled_places
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"})
@@ -27,11 +28,7 @@ class Tile(NamedTuple):
 def read_image(source: Path | bytes, name: object) -> np.ndarray:
     """RGB pixels (h, w, 3). Transparent parts are glass."""
     with _opened(source, name) as image:
-        if image.has_transparency_data:
-            return np.array(
-                Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-            )
-        return np.array(image.convert("RGB"))
+        return on_glass(image)
 
 
 def image_side(path: Path) -> int:

@@ -3,13 +3,14 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from shapely.geometry.base import BaseGeometry
 from torch import Tensor
 
 from histoflow.errors import HistoflowError
@@ -20,6 +21,8 @@ from histoflow.features.recipe import Detector, Look, Recipe
 from histoflow.features.sources import Source
 from histoflow.features.workers import single_threaded_workers
 from histoflow.progress import OnProgress
+from histoflow.slides.colour import Colour, Recolouring, recolouring
+from histoflow.slides.quality import slide_quality
 from histoflow.slides.slide import Slide
 from histoflow.slides.stain import Normaliser, Stains, estimate_stains, sampled_places
 from histoflow.slides.tiling import Tiling, plan_tiles, read_tile
@@ -42,6 +45,13 @@ class Extracted:
     @property
     def kept(self) -> Tiling:
         return replace(self.tissue, coords=np.asarray(self.bag.coords))
+
+
+class _Colouring(NamedTuple):
+    """One way to take a slide's colours, and its stains when they are taken that way."""
+
+    convert: Recolouring
+    stains: Stains | None
 
 
 class _Batch(NamedTuple):
@@ -83,15 +93,20 @@ class Extractor:
         self._device_turn = threading.Lock() if on_gpu else nullcontext()
 
     def extract(
-        self, slide: Slide, recipes: Sequence[Recipe], on_progress: OnProgress | None = None
+        self,
+        slide: Slide,
+        recipes: Sequence[Recipe],
+        on_progress: OnProgress | None = None,
+        within: BaseGeometry | None = None,
     ) -> dict[str, Extracted]:
-        """By recipe key."""
+        """By recipe key. With `within`, only tiles that are centred in that area."""
         by_tiles: dict[object, list[Recipe]] = defaultdict(list)
         for recipe in recipes:
             by_tiles[recipe.tile_px, recipe.mpp, recipe.tissue, recipe.detector].append(recipe)
         results: dict[str, Extracted] = {}
         for group in by_tiles.values():
-            results |= zip([recipe.key for recipe in group], self._extract(slide, group, on_progress), strict=True)
+            extracted = self._extract(slide, group, on_progress, within)
+            results |= zip([recipe.key for recipe in group], extracted, strict=True)
         return results
 
     def encode(self, look: Look, tiles: Tensor, stains: Stains | None) -> np.ndarray:
@@ -121,48 +136,57 @@ class Extractor:
                     on_progress(min(len(batches) * self.batch_size, total), total)
         return batches
 
-    def _extract(self, slide: Slide, recipes: list[Recipe], on_progress: OnProgress | None) -> list[Extracted]:
+    def _extract(
+        self, slide: Slide, recipes: list[Recipe], on_progress: OnProgress | None, within: BaseGeometry | None
+    ) -> list[Extracted]:
         first, detector = recipes[0], recipes[0].detector
         assert first.mpp is not None
-        tiling = plan_tiles(slide, tile_px=first.tile_px, mpp=first.mpp, tissue=first.tissue)
-        stains = (
-            slide_stains(slide, tiling) if any(look and look.stain_target for look in (*recipes, detector)) else None
-        )
-
-        if stains is None and any(recipe.stain_target for recipe in recipes):
+        tiling = plan_tiles(slide, tile_px=first.tile_px, mpp=first.mpp, tissue=first.tissue, within=within)
+        looks, colourings = list(filter(None, (*recipes, detector))), {}
+        for colour in {look.colour for look in looks}:
+            convert = recolouring(slide, colour)
+            normalised = any(look.stain_target for look in looks if look.colour == colour)
+            colourings[colour] = _Colouring(convert, slide_stains(slide, tiling, convert) if normalised else None)
+        if any(recipe.stain_target and colourings[recipe.colour].stains is None for recipe in recipes):
             raise HistoflowError(f"{slide.path}: two stains cannot be told apart in it, so it cannot be normalised")
 
-        batches = self.map_batches(
-            slide, tiling, lambda tiles: self._run(as_tensor(tiles), recipes, stains), on_progress
-        )
+        batches = self.map_batches(slide, tiling, lambda tiles: self._run(tiles, recipes, colourings), on_progress)
         coords = tiling.coords[np.concatenate([batch.kept for batch in batches])]
         if detector and not len(coords):
             raise HistoflowError(
                 f"{slide.path}: the detector found no {detector.kept_class} among {len(tiling.coords)} tissue tiles"
             )
         detected = np.concatenate([batch.detected for batch in batches]) if detector else None
+        quality = slide_quality(slide, replace(tiling, coords=coords))._asdict()
         results = []
         for place, recipe in enumerate(recipes):
             features = np.concatenate([batch.features[place] for batch in batches if batch.features])
-            origin = self._origin(slide, tiling, recipe)
+            origin = self._origin(slide, tiling, recipe) | {k: v for k, v in quality.items() if v is not None}
             results.append(
                 Extracted(Bag(checked_bag(slide.path, features).features, coords, recipe, origin), tiling, detected)
             )
         return results
 
-    def _run(self, tiles: Tensor, recipes: list[Recipe], stains: Stains | None) -> _Batch:
+    def _run(self, tiles: list[np.ndarray], recipes: list[Recipe], colourings: Mapping[Colour, _Colouring]) -> _Batch:
+        pixels = {colour: as_tensor(list(map(each.convert, tiles))) for colour, each in colourings.items()}
+
+        def encode(look: Look) -> np.ndarray:
+            return self.encode(look, pixels[look.colour], colourings[look.colour].stains)
+
         detector, known = recipes[0].detector, {}
         detected, kept = np.ones(len(tiles)), np.ones(len(tiles), bool)
         if detector:
-            features = self.encode(detector, tiles, stains)
+            features = encode(detector)
             detected = self._detect(detector, features)
             kept = detected >= detector.threshold
+            pixels = {colour: own[torch.from_numpy(kept)] for colour, own in pixels.items()}
             # A frozen detector on the bag's own backbone has already made the bag's features.
-            tiles, known = tiles[torch.from_numpy(kept)], {detector.look_key: features[kept]}
+            known = {detector.look_key: features[kept]}
         if not kept.any():
             return _Batch(detected, kept, [])
-        found = [known[r.look_key] if r.look_key in known else self.encode(r, tiles, stains) for r in recipes]
-        return _Batch(detected, kept, [each.copy() for each in found])
+        return _Batch(
+            detected, kept, [(known[r.look_key] if r.look_key in known else encode(r)).copy() for r in recipes]
+        )
 
     def _detect(self, detector: Detector, features: np.ndarray) -> np.ndarray:
         return self._heads[detector.head].probabilities(features)[:, detector.keep]
@@ -187,6 +211,6 @@ def prepared(tiles: Tensor, look: Look, crop: float, stains: Stains | None) -> T
     return Normaliser(stains, Stains(*look.stain_target))(tiles) if look.stain_target else tiles
 
 
-def slide_stains(slide: Slide, tiling: Tiling) -> Stains | None:
+def slide_stains(slide: Slide, tiling: Tiling, convert: Recolouring = np.asarray) -> Stains | None:
     corners = tiling.coords[sampled_places(len(tiling.coords))]
-    return estimate_stains(np.stack([read_tile(slide, tiling, corner)[::4, ::4] for corner in corners]))
+    return estimate_stains(np.stack([convert(read_tile(slide, tiling, corner)[::4, ::4]) for corner in corners]))

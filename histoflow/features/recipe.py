@@ -20,10 +20,13 @@ class Look(Record):
     input_px: int = Field(gt=0)
     stain: Literal["none", "macenko"] = "none"
     stain_target: tuple[Triple, Triple, tuple[float, float]] | None = None
+    colour: Literal["scanner", "srgb"] = "scanner"
+    """The pixels as they are stored, or converted by the slide's ICC profile."""
 
     @property
     def look_key(self) -> str:
-        return digest_of([self.weights, self.input_px, self.stain, self.stain_target])
+        colour = [self.colour] if self.colour != "scanner" else []  # a recipe that does not state it has the same key
+        return digest_of([self.weights, self.input_px, self.stain, self.stain_target, *colour])
 
 
 class Detector(Look):
@@ -65,6 +68,7 @@ class Recipe(Look):
             f"{self.tile_px} px tiles" + (f" at {self.mpp:g} mpp" if self.mpp else ""),
             f"{self.input_px} px input",
             *([f"{self.stain} stain"] if self.stain != "none" else []),
+            *(["sRGB colour"] if self.colour == "srgb" else []),
             *([f"tissue by {self.tissue}"] if self.tissue != "mask" else []),
             *([f"detector {self.detector.uri} {self.detector.head[:8]}"] if self.detector else []),
         ]

@@ -67,7 +67,9 @@ def load_exactly(network: nn.Module, weights: Weights, source: object) -> None:
         weights = _renamed_from_transformers(weights)
     wanted = network.state_dict()
     heads = getattr(network, "pretrained_cfg", {}).get("classifier") or ()
-    unused = (*(f"{head}." for head in ([heads] if isinstance(heads, str) else heads)), "mask_token", "AuxLogits.")
+    # timm names only the classifier's last layer, but removes the whole head that holds it.
+    heads = [head.partition(".")[0] + "." for head in ([heads] if isinstance(heads, str) else heads)]
+    unused = (*heads, "mask_token", "AuxLogits.")
     weights = {key: value for key, value in weights.items() if key in wanted or not key.startswith(unused)}
     weights = {key: torch.tensor(0) for key in wanted if key.endswith("num_batches_tracked")} | weights
     faults = {

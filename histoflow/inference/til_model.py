@@ -10,9 +10,9 @@ from histoflow.catalog import Record
 from histoflow.errors import HistoflowError
 from histoflow.inference.config import FORMAT_VERSION
 from histoflow.inference.model import Model
-from histoflow.inference.stain_quality import Limits, stain_strengths
 from histoflow.inference.tiles import classify_features, tile_recipe
 from histoflow.progress import OnProgress
+from histoflow.slides.quality import Limits, stain_strengths
 from histoflow.slides.slide import Slide
 from histoflow.slides.stain import Stains
 from histoflow.slides.tiling import is_background, plan_tiles

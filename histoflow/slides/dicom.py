@@ -1,6 +1,10 @@
-"""A DICOM slide is a series of files, any one of which OpenSlide opens as the whole."""
+"""A DICOM slide is a series of files."""
 
+import warnings
 from pathlib import Path
+
+# pydicom warns of each value that breaks the standard, as many scanners' do.
+warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 
 def series_in(folder: Path) -> list[list[Path]]:
@@ -12,6 +16,13 @@ def series_in(folder: Path) -> list[list[Path]]:
     return list(series.values())
 
 
+def series_of(path: Path) -> list[Path]:
+    """All the files of the series that this file belongs to, or that this folder holds. Any other file is alone."""
+    if path.is_dir():
+        return series_in(path)[0]
+    return next((files for files in series_in(path.parent) if path in files), [path]) if is_dicom(path) else [path]
+
+
 def is_dicom(path: Path) -> bool:
     return path.suffix.lower() == ".dcm"
 
@@ -20,8 +31,7 @@ def _series_uid(file: Path) -> str | None:
     import pydicom
 
     try:
-        return pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).get(
-            "SeriesInstanceUID"
-        )
+        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+        return str(header.SeriesInstanceUID)
     except Exception:  # pydicom has no one error class for a damaged file
         return None

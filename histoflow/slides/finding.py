@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from histoflow.errors import HistoflowError, listed
+from histoflow.slides.companions import PICTURE_SUFFIXES, why_no_slide
 from histoflow.slides.dicom import is_dicom, series_in
 
 # Formats that OpenSlide does not read are found too, so that they are reported and not passed over.
 SLIDE_SUFFIXES = frozenset({
     ".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".avs", ".dcm",
-    ".czi", ".vsi", ".isyntax", ".qptiff", ".kfb", ".sdpc",
+    ".czi", ".vsi", ".isyntax", ".qptiff", ".kfb", ".sdpc", ".btf", ".tf2", ".tf8", ".jp2", ".j2k", *PICTURE_SUFFIXES,
 })  # fmt: skip
 
 
@@ -21,23 +22,49 @@ def slide_id_of(path: Path) -> str:
 
 def find_slides(paths: Iterable[Path]) -> dict[str, Path]:
     """By slide ID."""
+    return search_slides(paths)[0]
+
+
+def search_slides(paths: Iterable[Path]) -> tuple[dict[str, Path], dict[Path, str]]:
+    """The slides by ID, and why each other picture in the folders is not taken for one."""
+    files, passed_over = _search(paths, SLIDE_SUFFIXES, allow_none=False)
     found: dict[str, Path] = {}
-    for file in find_files(paths, SLIDE_SUFFIXES):
+    for file in files:
         # Letter case is ignored because bag files may land on a file system that ignores it.
         if (first := found.setdefault(slide_id_of(file).casefold(), file)) != file:
             raise HistoflowError(f"{first} and {file} have the same slide ID, '{slide_id_of(file)}': rename one")
-    return {slide_id_of(file): file for file in found.values()}
+    return {slide_id_of(file): file for file in found.values()}, passed_over
 
 
 def find_files(paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool = False) -> list[Path]:
     """The files named, and those with these suffixes in the folders named and their subfolders; each once."""
+    return _search(paths, suffixes, allow_none=allow_none)[0]
+
+
+def _search(
+    paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool
+) -> tuple[list[Path], dict[Path, str]]:
     found: dict[tuple[str, Path], Path] = {}
+    passed_over: dict[Path, str] = {}
     for path in paths:
         files = list(_files_under(path, suffixes))
-        if not files and not allow_none:
+        others = _companions(path, files) if path.is_dir() and SLIDE_SUFFIXES.issubset(suffixes) else {}
+        if len(files) == len(others) and not allow_none:
+            if others:
+                raise HistoflowError(f"{path}: no slides; {files[0].name} is not taken for one, as {others[files[0]]}")
             raise HistoflowError(f"{path}: no files ending in {listed(sorted(suffixes), len(suffixes))}")
-        found |= {(slide_id_of(file), file.resolve()): file for file in files}
-    return list(found.values())
+        found |= {(slide_id_of(file), file.resolve()): file for file in files if file not in others}
+        passed_over |= others
+    named = set(found.values())
+    return list(found.values()), {file: why for file, why in passed_over.items() if file not in named}
+
+
+def _companions(root: Path, files: list[Path]) -> dict[Path, str]:
+    pictures = {file for file in files if file.suffix.lower() in PICTURE_SUFFIXES and file.is_file()}
+    stems = {slide_id_of(file).casefold() for file in files if file not in pictures}
+    among_bags = any(file.suffix.lower() not in SLIDE_SUFFIXES and file.is_file() for file in files)
+    reasons = {file: why_no_slide(file, root, stems, among_bags=among_bags) for file in sorted(pictures)}
+    return {file: why for file, why in reasons.items() if why}
 
 
 def slide_inside(root: Path, name: str) -> Path:
@@ -56,7 +83,7 @@ def _files_under(path: Path, suffixes: Collection[str]) -> Iterator[Path]:
         return
     if not path.is_dir():
         raise HistoflowError(f"{path}: no such file or folder")
-    series = series_in(path)
+    series = series_in(path) if ".dcm" in suffixes else []
     yield from [path] if len(series) == 1 and len(series[0]) > 1 else [files[0] for files in series]
     for child in sorted(path.iterdir()):
         if child.name.startswith(".") or is_dicom(child):

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from histoflow.files import digest_of
-from histoflow.slides.dicom import is_dicom, series_in
+from histoflow.slides.dicom import series_of
 
 
 def file_stamp(path: Path) -> str:
@@ -22,11 +22,6 @@ def content_digest(path: Path) -> str:
 
 
 def _files_of(path: Path) -> list[Path]:
-    if path.is_dir():
-        return series_in(path)[0]
-    if is_dicom(path):
-        return next((files for files in series_in(path.parent) if path in files), [path])
-    folder = path.with_suffix("")  # where MIRAX keeps its pixels
-    if path.suffix.lower() == ".mrxs" and folder.is_dir():
+    if path.suffix.lower() == ".mrxs" and (folder := path.with_suffix("")).is_dir():  # where MIRAX keeps its pixels
         return [path, *sorted(file for file in folder.iterdir() if file.is_file())]
-    return [path]
+    return series_of(path)

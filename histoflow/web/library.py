@@ -13,6 +13,8 @@ import openslide
 
 from histoflow.errors import HistoflowError
 from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, slide_inside
+from histoflow.slides.readers.pictures import head_of
+from histoflow.slides.readers.tiff import is_tiff
 from histoflow.slides.slide import Slide
 
 _UPLOAD = re.compile(r"upload:([0-9a-f]{32})")
@@ -92,9 +94,7 @@ def in_users_words(error: Exception, path: Path, name: str) -> str:
 def _require_whole_slide(path: Path, name: str) -> None:
     """Some formats are an index that names other files, and an uploaded one could name any on this machine."""
     vendor = openslide.OpenSlide.detect_format(path)
-    with path.open("rb") as file:
-        is_tiff = file.read(3) in (b"II*", b"II+", b"MM\0")
-    if vendor in ("mirax", "trestle") or (vendor == "hamamatsu" and not is_tiff):
+    if vendor in ("mirax", "trestle") or (vendor == "hamamatsu" and not is_tiff(head_of(path))):
         raise HistoflowError(f"{name}: this format is a set of files; put it in the server's slide folder instead")
     try:
         with Slide(path, 1.0):  # the scale is asked for later, if the file lacks it

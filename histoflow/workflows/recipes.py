@@ -31,7 +31,7 @@ def make_sources(
     sources = []
     for name in dict.fromkeys(backbones):
         backbone = pretrained_backbone(name, files[name])
-        recipe = Recipe(**look_of(backbone, input_px, stain).model_dump(), **tiling, detector=detector)
+        recipe = Recipe(**look_of(backbone, input_px, stain).model_dump() | dict(tiling), detector=detector)
         sources.append(Source(recipe, parts | {backbone.digest: backbone}, full_precision))
     return sources
 

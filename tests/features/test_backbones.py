@@ -1,7 +1,9 @@
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import timm
 import torch
 import yaml
 from helpers import cli
@@ -88,6 +90,29 @@ def test_local_weights_must_fit_and_are_never_unpickled_as_code(tmp_path, refusa
     assert "absent.bin" in refusal(pretrained_backbone, "uni", tmp_path / "absent.bin")
     torch.save({"weights": threading.Thread}, tmp_path / "code.bin")
     assert "not unpickled" in refusal(pretrained_backbone, "resnet18", tmp_path / "code.bin")
+
+
+def test_a_head_of_several_layers_is_left_out_of_local_weights(tmp_path):
+    save_file(timm.create_model("levit_128s").state_dict(), tmp_path / "a.safetensors")
+    assert pretrained_backbone("levit_128s", tmp_path / "a.safetensors").network(torch.zeros(1, 3, 224, 224)).shape == (
+        1,
+        384,
+    )
+
+
+def test_weights_for_another_input_size_than_the_architectures_load_again(tmp_path):
+    save_file(timm.create_model("test_vit", img_size=96).state_dict(), tmp_path / "model.safetensors")
+    record = {"input_size": [3, 96, 96], "fixed_input_size": True, "classifier": "head", "num_classes": 1000}
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "test_vit", "pretrained_cfg": record}))
+    (tmp_path / "own.yaml").write_text(yaml.safe_dump({"source": f"local-dir:{tmp_path}"}))
+    (backbone := pretrained_backbone(str(tmp_path / "own.yaml"))).save(tmp_path / "kept.safetensors")
+    assert read_backbone(tmp_path / "kept.safetensors", "own", backbone.digest).blueprint.input_px == 96
+
+
+def test_other_pooling_of_the_same_weights_is_another_backbone(tmp_path):
+    entry = {"source": "timm/resnet18.a1_in1k", "arguments": {"global_pool": "max"}}
+    (tmp_path / "max.yaml").write_text(yaml.safe_dump(entry))
+    assert pretrained_backbone(str(tmp_path / "max.yaml")).digest != pretrained_backbone("resnet18").digest
 
 
 def test_a_gated_model_says_how_to_get_access(slides, tmp_path, monkeypatch):

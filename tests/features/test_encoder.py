@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 from helpers import data
+from PIL import Image
 from torchvision import transforms
 
 import histoflow
@@ -32,7 +33,8 @@ def test_features_match_a_plain_openslide_and_timm_pipeline(name, source, argume
     normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     prepare = transforms.Compose([transforms.Resize(224), transforms.ToTensor(), normalise])
     slide = openslide.OpenSlide(path)
-    tiles = [slide.read_region(corner, 0, (513, 513)).convert("RGB") for corner in default.coords.astype(int).tolist()]
+    regions = [slide.read_region(corner, 0, (513, 513)) for corner in default.coords.astype(int).tolist()]
+    tiles = [Image.alpha_composite(Image.new("RGBA", each.size, "white"), each).convert("RGB") for each in regions]
     with torch.no_grad():
         network = timm.create_model(source, pretrained=True, num_classes=0, **arguments).eval()
         expected = network(torch.stack([prepare(tile) for tile in tiles]))
@@ -48,7 +50,9 @@ def test_features_match_those_that_trident_wrote(tmp_path):
     ours = read_bag(tmp_path / "CMU-1-Small-Region.h5")
     with h5py.File(next(data("features/trident").rglob("*.h5"))) as file:
         theirs = dict(zip(map(tuple, file["coords"][:].tolist()), file["features"][:], strict=True))
-    shared = [place for place, corner in enumerate(ours.coords.tolist()) if tuple(corner) in theirs]
+    # Past the slide's edge TRIDENT has black, and histoflow white.
+    whole = (ours.coords + 512 <= (2220, 2967)).all(axis=1)
+    shared = [place for place, corner in enumerate(ours.coords.tolist()) if tuple(corner) in theirs and whole[place]]
     assert len(shared) >= 12
     assert least_cosine(ours.features[shared], np.stack([theirs[tuple(ours.coords[i])] for i in shared])) >= 0.995
 

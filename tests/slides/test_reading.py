@@ -1,37 +1,48 @@
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
 import tifffile
 from helpers import data
 from PIL import Image
+from slides.builders import scene
 
-from histoflow.slides.direct import open_direct_level
-from histoflow.slides.finding import find_slides
+from histoflow.features.images import IMAGE_SUFFIXES
+from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, find_slides, search_slides
+from histoflow.slides.readers.tiff import TiffReader
 from histoflow.slides.slide import Slide
 
 
-@pytest.mark.parametrize("name", ["CMU-1-Small-Region.svs", "CMU-1-Small-Region.jpeg.tiff", None])
+@pytest.mark.parametrize(
+    "name", ["CMU-1-Small-Region.svs", "CMU-1-Small-Region.jpeg.tiff", "tcga-cr-7395-01a-01-ts1.svs", None]
+)
 def test_direct_decoding_gives_openslides_pixels(name, slides):
     path = data(f"slides/{name}") if name else slides / "s1.svs"
-    oracle, rng = openslide.OpenSlide(path), np.random.default_rng(0)
-    for level, (width, height) in enumerate(oracle.level_dimensions):
-        direct, scale = open_direct_level(path, (width, height)), int(oracle.level_downsamples[level])
-        corners = [
-            (0, 0),
-            (width - 200, height - 260),
-            *rng.integers((width - 200, height - 260), size=(8, 2)).tolist(),
-        ]
-        for left, top in corners:
-            expected = oracle.read_region((left * scale, top * scale), level, (200, 260)).convert("RGB")
-            np.testing.assert_array_equal(direct.read(left, top, 200, 260), expected)
+    oracle, direct, rng = openslide.OpenSlide(path), TiffReader(path), np.random.default_rng(0)
+    assert (direct.level_sizes, direct.downsamples) == (oracle.level_dimensions, oracle.level_downsamples)
+    for level, ((width, height), scale) in enumerate(zip(direct.level_sizes, direct.downsamples, strict=True)):
+        corners = [(width - 200, height - 260), *rng.integers((width - 200, height - 260), size=(8, 2)).tolist()]
+        for left, top in [(0, 0), *corners * scale.is_integer()]:  # elsewhere OpenSlide interpolates
+            expected = oracle.read_region((int(left * scale), int(top * scale)), level, (200, 260)).convert("RGB")
+            np.testing.assert_array_equal(direct.read(level, left, top, 200, 260), expected)
 
 
-def test_a_jpeg_slide_is_read_directly_and_jpeg_2000_through_openslide():
-    for name, is_direct in (("CMU-1-Small-Region.svs", True), ("tcga-cr-7395-01a-01-ts1.svs", False)):
-        with Slide(data(f"slides/{name}"), 0.5) as slide:
-            expected = openslide.OpenSlide(slide.path).read_region((900, 1000), 0, (300, 300)).convert("RGB")
-            np.testing.assert_array_equal(slide.read(0, 900, 1000, 300, 300), expected)
-            assert (slide._direct[0] is not None) == is_direct
+@pytest.mark.parametrize(
+    ("compression", "is_direct"), [("jpeg", True), ("lzw", True), (33005, True), (33003, False), ("sparse", False)]
+)
+def test_the_fast_reader_hands_over_where_it_cannot_be_sure(compression, is_direct, tmp_path):
+    """33003 is JPEG 2000 in YCbCr, which its blocks do not say."""
+    blocks = [scene()[:256, :256], None if compression == "sparse" else scene()[256:512, 256:512]]
+    if isinstance(compression, int):
+        blocks = [bytes(imagecodecs.jpeg2k_encode(block.copy(), codecformat="j2k", mct=False)) for block in blocks]
+    options = {"shape": (256, 512, 3), "dtype": "uint8", "tile": (256, 256), "description": "Aperio", "metadata": None}
+    tifffile.imwrite(
+        tmp_path / "a.svs", iter(blocks), compression="jpeg" if compression == "sparse" else compression, **options
+    )
+    expected = openslide.OpenSlide(tmp_path / "a.svs").read_region((0, 0), 0, (256, 256)).convert("RGB")
+    with Slide(tmp_path / "a.svs", 0.5) as slide:
+        np.testing.assert_array_equal(slide.read(0, 0, 0, 256, 256), expected)
+        assert (slide.reader.direct_levels[0] is not None) == is_direct
 
 
 @pytest.mark.parametrize("damage", [bytes(600), b"\xff\xd9" * 300])
@@ -100,3 +111,33 @@ def test_one_name_in_two_folders_is_refused_with_both_paths(tmp_path, refusal):
     message = refusal(find_slides, [tmp_path])
     assert "x/a.svs" in message
     assert "y/a.svs" in message
+
+
+def pictures(folder, *names, side=1100):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        Image.new("RGB", (side, 8)).save(folder / name)
+
+
+def test_thumbnails_and_labels_are_not_taken_for_slides(tmp_path):
+    (tmp_path / "case 1.svs").touch()
+    others = ["Case 1.jpg", "case 1(0,1).jpg", "case 1/Data0.jpg", "x_Label.png", "thumbnails/y.jpg", "z-macro2.jpg"]
+    pictures(tmp_path, *others, "case 10.png", "macrophage.JPG")
+    pictures(tmp_path, "logo.png", side=300)
+    found, passed_over = search_slides([tmp_path])
+    assert set(found) == {"case 1", "case 10", "macrophage"}
+    assert set(passed_over) == {tmp_path / name for name in (*others, "logo.png")}
+    assert "x_Label" in find_slides([tmp_path, tmp_path / "x_Label.png"])
+    assert len(find_files([tmp_path], IMAGE_SUFFIXES)) == 9  # as a tile model asks
+
+
+def test_small_pictures_alone_are_slides_and_none_among_bags_is(tmp_path, refusal):
+    pictures(tmp_path, "a.png", "a_thumb.png", "b.jpeg", "only/masks/a.png", side=300)
+    assert set(find_slides([tmp_path])) == {"a", "b"}
+    assert "a.png is not taken for one, as its path says 'masks'" in refusal(find_slides, [tmp_path / "only"])
+    (tmp_path / "c.h5").touch()
+    assert find_files([tmp_path], SLIDE_SUFFIXES | {".h5"}) == [tmp_path / "c.h5"]
+
+
+def test_a_search_for_other_files_finds_no_dicom():
+    assert not find_files([data("slides")], {".xml"}, allow_none=True)

@@ -1,0 +1,27 @@
+"""From a scanner's colours to sRGB, by the ICC profile in its file."""
+
+import io
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from PIL import Image, ImageCms
+
+from histoflow.errors import HistoflowError, one_line
+from histoflow.slides.slide import Slide
+
+Colour = Literal["scanner", "srgb"]
+Recolouring = Callable[[np.ndarray], np.ndarray]
+
+
+def recolouring(slide: Slide, colour: Colour) -> Recolouring:
+    """A slide with no profile is taken to be in sRGB already."""
+    if colour == "scanner" or not slide.reader.colour_profile:
+        return np.asarray
+    try:
+        profile = ImageCms.getOpenProfile(io.BytesIO(slide.reader.colour_profile))
+        intent = ImageCms.Intent(ImageCms.getDefaultIntent(profile))
+        transform = ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), "RGB", "RGB", intent)
+    except (ImageCms.PyCMSError, ValueError) as error:
+        raise HistoflowError(f"{slide.path}: its colour profile is damaged: {one_line(error)}") from error
+    return lambda pixels: np.array(transform.apply(Image.fromarray(pixels)))

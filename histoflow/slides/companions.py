@@ -1,0 +1,40 @@
+"""Telling the pictures that lie beside slides from pictures that are slides."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
+_LARGEST_THUMBNAIL_PX = 1024
+_KIND = re.compile(
+    r"(?<![a-z])(thumb(nail)?|label|macro|overview|preview|mask|heatmap|contour|stitch|visualization|replaced)(e?s)?(?![a-z])"
+)
+
+
+def why_no_slide(picture: Path, root: Path, stems: Collection[str], *, among_bags: bool) -> str | None:
+    """For a PNG or JPEG that was found under `root`. `stems` are those of the other slides found, in lower case."""
+    parts = [part.casefold() for part in picture.relative_to(root).with_suffix("").parts]
+    if kind := next(filter(None, map(_KIND.search, parts)), None):
+        return f"its path says '{kind[0]}'"
+    if among_bags:
+        return "it lies among bags"
+    if owner := next((start for part in parts for start in _starts(part) if start in stems), None):
+        return f"it is named after the slide {owner}"
+    if stems and _is_small(picture):
+        return f"it lies among scanners' files and is no larger than {_LARGEST_THUMBNAIL_PX} px"
+    return None
+
+
+def _starts(name: str) -> Iterator[str]:
+    yield name
+    yield from (name[: separator.start()] for separator in re.finditer(r"[\W_]", name))
+
+
+def _is_small(picture: Path) -> bool:
+    from histoflow.slides.readers.pictures import open_picture
+
+    try:
+        with open_picture(picture) as image:
+            return max(image.size) <= _LARGEST_THUMBNAIL_PX
+    except Exception:  # it then counts as a slide, and fails with its cause
+        return False

@@ -1,0 +1,50 @@
+"""Marker pen, told from stain by its colour in an overview and, where colour is not enough, by its lack of detail."""
+
+import numpy as np
+from scipy import ndimage
+
+DETAIL_MPP = 2.0
+_LEAST_DETAIL = 4
+_LEAST_DETAILED_SHARE = 0.15
+_DENSE = 1.5
+_LEAST_SMOOTH_DENSITY = 0.9
+_LEAST_STROKE_PX = 40
+
+
+def green_pen(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Each channel is a share of the glass's brightness, here and below."""
+    return (green - red > 0.04) & (green > blue)
+
+
+def other_pens(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Blue, black and red pen. Some tissue has these colours too: counterstain, pigment, blood and dense collagen."""
+    of_red, of_green, of_blue = (-np.log(np.clip(each, 0.004, 1)) for each in (red, green, blue))
+    blue_pen = (green - red > 0.12) | ((of_red > of_green) & (of_green > 1))
+    black_pen = (of_green > 1.1) & (of_red > 0.5 * of_green) & (abs(of_blue - 0.87 * of_green) < 0.19 * of_green)
+    return blue_pen | _without_specks(black_pen) | _red_pen(of_red, of_green, of_blue)
+
+
+def has_detail(grey: np.ndarray, where: np.ndarray) -> bool:
+    """Of pixels at `DETAIL_MPP`. Pen lies on the coverslip, out of focus, and has nothing the size of a cell."""
+    grey = grey.astype(np.float32)
+    detailed = abs(grey - ndimage.uniform_filter(grey, 5))[where] > _LEAST_DETAIL
+    return bool(detailed.sum() > _LEAST_DETAILED_SHARE * detailed.size)
+
+
+def _red_pen(of_red: np.ndarray, of_green: np.ndarray, of_blue: np.ndarray) -> np.ndarray:
+    """A faint stroke has eosin's colour, so it counts only on a slide that also has a dense or an even one."""
+    hue = (of_green > 0.06) & (of_red < 0.3 * of_green) & (of_blue > 0.64 * of_green)
+    strong = hue & (of_green > _LEAST_SMOOTH_DENSITY) & (of_red < 0.2 * of_green)
+    if strong.sum() < _LEAST_STROKE_PX:
+        return np.zeros_like(hue)
+    roughness = ndimage.uniform_filter(abs(of_green - ndimage.uniform_filter(of_green, 3)), 3)
+    sure = _without_specks(strong & ((of_green > _DENSE) | (roughness < 0.025 * of_green)))
+    if sure.sum() < _LEAST_STROKE_PX:
+        return np.zeros_like(hue)
+    # Stroma has scattered pixels of this hue; a stroke is made of them.
+    coloured = ndimage.uniform_filter((of_green > 0.06).astype(np.float32), 5)
+    return hue & (ndimage.uniform_filter(hue.astype(np.float32), 5) > 0.5 * coloured)
+
+
+def _without_specks(mask: np.ndarray) -> np.ndarray:
+    return ndimage.binary_opening(mask, np.ones((3, 3), bool)) if mask.any() else mask

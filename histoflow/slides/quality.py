@@ -1,0 +1,94 @@
+"""Whether a slide is in focus and properly stained, judged from a few of its tiles."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+
+from histoflow.slides.deconvolution import stain_amounts
+from histoflow.slides.ink import DETAIL_MPP
+from histoflow.slides.slide import Slide
+from histoflow.slides.stain import sampled_places
+from histoflow.slides.tiling import Tiling
+
+Limits = dict[str, tuple[float, float]]
+GOOD = "ok"
+STAINS = "haematoxylin", "eosin"
+# docs/slides.md has the measurements behind these three.
+LEAST_SHARPNESS = 0.35
+LEAST_DARKNESS = 0.65
+USUAL_STAINS: Limits = {"haematoxylin": (0.05, 1.5), "eosin": (0.05, 1.5)}
+_LEAST_DENSITY = 0.1
+_PATCHES = 16
+_PATCH_MICRONS = 112
+_SHARPNESS_MPP = 1.0
+
+
+class Quality(NamedTuple):
+    quality: str
+    """'ok', or the faults."""
+    sharpness: float | None
+    """None for a scan that is too coarse to show blur."""
+    darkness: float
+    """The optical density that the darkest 5% of pixels reach in green, which both stains absorb."""
+    haematoxylin: float
+    eosin: float
+
+
+def slide_quality(slide: Slide, tiling: Tiling) -> Quality:
+    """From the centres of the same few tiles each time. The paler half is left out, since it may be fat or glass."""
+    patches = [_patch(slide, tiling, corner) for corner in tiling.coords[sampled_places(len(tiling.coords), _PATCHES)]]
+    patches = sorted(patches, key=np.mean)[: -(-len(patches) // 2)]
+    strengths = np.stack([stain_strengths(patch) for patch in patches])
+    haematoxylin, eosin = np.median(strengths, axis=0).tolist()
+    sharp = float(np.median([sharpness(patch) for patch in patches])) if slide.mpp <= 1.1 * _SHARPNESS_MPP else None
+    darkness = -math.log(max(np.median([np.percentile(patch[..., 1], 5) for patch in patches]), 1) / 255)
+    # In a scan too coarse to show nuclei, nothing is as dark.
+    is_faded = darkness < LEAST_DARKNESS * (1 if slide.mpp <= DETAIL_MPP else 0.6)
+    faults = [
+        "blurred" if sharp is not None and sharp < LEAST_SHARPNESS else GOOD,
+        "faded" if is_faded else stain_quality(strengths, USUAL_STAINS),
+    ]
+    verdict = ", ".join(fault for fault in faults if fault != GOOD) or GOOD
+    return Quality(verdict, sharp and round(sharp, 3), *(round(each, 3) for each in (darkness, haematoxylin, eosin)))
+
+
+def sharpness(patch: np.ndarray) -> float:
+    """At 1 micron a pixel: the contrast of detail under 1 micron over that of 1 to 3. Fading changes both alike."""
+    grey = np.asarray(Image.fromarray(patch).convert("L"), np.float32)
+    fine, coarse = ndimage.gaussian_filter(grey, 1), ndimage.gaussian_filter(grey, 3)
+    return float((grey - fine).std() / max((fine - coarse).std(), 1e-3))
+
+
+def stain_strengths(tile: np.ndarray) -> np.ndarray:
+    """The mean amount of each stain in the tile's stained pixels."""
+    amounts = stain_amounts(torch.from_numpy(tile[::4, ::4] / np.float32(255)).permute(2, 0, 1)[None])[0].flatten(1)
+    stained = amounts[:, amounts.sum(dim=0) > _LEAST_DENSITY].numpy()
+    return stained.sum(axis=1) / max(stained.shape[1], 1)
+
+
+def stain_quality(strengths: np.ndarray, limits: Limits) -> str:
+    """Of the median tile."""
+    faults = [
+        f"{'weak' if value < limits[name][0] else 'strong'} {name}"
+        for name, value in zip(STAINS, np.median(strengths, axis=0), strict=True)
+        if not limits[name][0] <= value <= limits[name][1]
+    ]
+    return ", ".join(faults) or GOOD
+
+
+def _patch(slide: Slide, tiling: Tiling, corner: np.ndarray) -> np.ndarray:
+    """Inside the slide, since the white beyond it would be a sharp edge."""
+    level = slide.level_for(_SHARPNESS_MPP / slide.mpp)
+    downsample, size = slide.downsamples[level], slide.level_sizes[level]
+    mpp = slide.mpp * downsample
+    side = min(round(_PATCH_MICRONS / mpp), *size)
+    left, top = (
+        np.clip((corner + tiling.side / 2) / downsample - side / 2, 0, np.subtract(size, side)).astype(int).tolist()
+    )
+    shrunk = max(1, min(side, round(side * mpp / _SHARPNESS_MPP)))
+    pixels = Image.fromarray(slide.read(level, left, top, side, side))
+    return np.array(pixels.resize((shrunk, shrunk), Image.Resampling.BOX))

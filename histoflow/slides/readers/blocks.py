@@ -1,0 +1,134 @@
+"""An image that is stored as a grid of separately compressed blocks: TIFF tiles or strips, or DICOM frames."""
+
+import re
+import struct
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+
+Size = tuple[int, int]
+"""Width and height."""
+CACHE_BYTES = 96 * 2**20
+MOST_PIXELS_AT_ONCE = 2**30
+# Aperio and DICOM store RGB without saying so in the JPEG stream. This Adobe marker says it.
+_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_TOO_LARGE = "a block is larger than the file states"
+_DECODING_LOCKS = 61
+
+
+class DamagedBlockError(Exception):
+    """Damage that OpenSlide would paint over."""
+
+
+class SharedFile:
+    """Read from several threads."""
+
+    def __init__(self, path: Path) -> None:
+        self.size = path.stat().st_size
+        self._file, self._lock = path.open("rb", buffering=0), threading.Lock()
+
+    def read(self, offset: int, count: int) -> bytes:
+        if offset + count > self.size:
+            raise ValueError("the file is cut short")
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(count)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class BlockLevel:
+    """`decode` takes a block's number, counted row by row, and gives its RGB pixels, or None if it was not scanned."""
+
+    def __init__(
+        self, size: Size, block: Size, decode: Callable[[int], np.ndarray | None], release: Callable[[], None]
+    ) -> None:
+        if min(*size, *block) < 1:
+            raise ValueError("it states a size of zero")
+        require_decodable(block)
+        self.size, self._block, self._decode, self._release = size, block, decode, release
+        self._blocks_per_row = -(-size[0] // block[0])
+        # Tiles seldom line up with blocks, so neighbouring tiles share them.
+        self._cache: OrderedDict[int, np.ndarray | None] = OrderedDict()
+        self._capacity, self._cache_lock = CACHE_BYTES // (3 * block[0] * block[1]), threading.Lock()
+        self._decoding = [threading.Lock() for _ in range(_DECODING_LOCKS)]
+
+    def read(self, left: int, top: int, width: int, height: int) -> np.ndarray:
+        rows, columns = _spans(top, height, self._block[1]), _spans(left, width, self._block[0])
+        # Every tile in a row needs the same strips, and threads may be on two rows at once.
+        self._capacity = max(self._capacity, 2 * len(rows) * len(columns))
+        region = np.empty((height, width, 3), np.uint8)
+        for row, rows_from, rows_to in rows:
+            for column, columns_from, columns_to in columns:
+                block = self._cached(row * self._blocks_per_row + column)
+                if block is not None and (block.shape[0] < rows_from.stop or block.shape[1] < columns_from.stop):
+                    raise ValueError("a block is smaller than the file states")
+                region[rows_to, columns_to] = 255 if block is None else block[rows_from, columns_from]
+        return region
+
+    def close(self) -> None:
+        self._cache.clear()
+        self._release()
+
+    def _cached(self, number: int) -> np.ndarray | None:
+        with self._decoding[number % _DECODING_LOCKS]:
+            with self._cache_lock:
+                if number in self._cache:
+                    self._cache.move_to_end(number)
+                    return self._cache[number]
+            block = self._decode(number)
+            with self._cache_lock:
+                self._cache[number] = block
+                if len(self._cache) > self._capacity:
+                    self._cache.popitem(last=False)
+            return block
+
+
+def require_decodable(size: Size) -> None:
+    if size[0] * size[1] > MOST_PIXELS_AT_ONCE:
+        raise ValueError(
+            f"{size[0]} x {size[1]} px in one piece is over the limit of {MOST_PIXELS_AT_ONCE:,} pixels; "
+            "save it as a tiled TIFF"
+        )
+
+
+def decode_jpeg(data: bytes, largest: Size, *, tables: bytes | None = None, is_rgb: bool = False) -> np.ndarray:
+    """`is_rgb` is the container's word. A JFIF marker in the stream overrules it, as it does in libjpeg."""
+    stream = data[:2] + _RGB_MARKER * is_rgb + (tables or b"")[2:-2] + data[2:]
+    height, width, *_ = simplejpeg.decode_jpeg_header(stream)
+    if width > largest[0] or height > largest[1]:
+        raise ValueError(_TOO_LARGE)
+    # Without `strict`, libjpeg paints the damaged part of a block grey and carries on.
+    try:
+        return simplejpeg.decode_jpeg(stream, fastdct=False, fastupsample=False, strict=True)
+    except ValueError as error:
+        if not (unused := re.search(r"(\d+) extraneous bytes", str(error))):
+            raise
+        # OpenSlide lets unused bytes pass. A few are padding; more mean that decoding lost its place.
+        if int(unused[1]) > 9:
+            raise DamagedBlockError(str(error)) from error
+    return simplejpeg.decode_jpeg(stream, fastdct=False, fastupsample=False, strict=False)
+
+
+def require_stated_size(data: bytes, largest: Size) -> None:
+    """A JPEG 2000 decoder takes memory for whatever size a block's own header claims."""
+    if (start := data.find(_JPEG_2000_START, 0, 4096)) >= 0:
+        right, bottom, left, top = struct.unpack_from(">4L", data, start + 8)
+        if right - left > largest[0] or bottom - top > largest[1]:
+            raise ValueError(_TOO_LARGE)
+
+
+def _spans(start: int, length: int, block: int) -> list[tuple[int, slice, slice]]:
+    """Along one axis: each block that the range touches, the part of that block, and its place in the range."""
+    spans = []
+    for index in range(start // block, (start + length - 1) // block + 1):
+        origin = index * block
+        first, last = max(start, origin), min(start + length, origin + block)
+        spans.append((index, slice(first - origin, last - origin), slice(first - start, last - start)))
+    return spans

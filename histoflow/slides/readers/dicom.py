@@ -1,0 +1,165 @@
+"""A DICOM series through pydicom. OpenSlide reads only some of the codecs and colour spaces that DICOM allows."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom import Dataset, encaps, uid
+
+from histoflow.slides.readers.base import NOT_RGB, BlockReader, is_reduction
+from histoflow.slides.readers.blocks import BlockLevel, SharedFile, Size, decode_jpeg, require_stated_size
+
+_ITEM_HEADER_BYTES = 8
+_DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
+    **dict.fromkeys(("1.2.840.10008.1.2.4.110", "1.2.840.10008.1.2.4.112"), imagecodecs.jpegxl_decode),
+}
+_UNCOMPRESSED = uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian
+
+
+class DicomReader(BlockReader):
+    def __init__(self, files: Sequence[Path]) -> None:
+        by_size: dict[Size, list[_Instance]] = defaultdict(list)
+        # A file that was copied within the folder counts once.
+        for instance in {each.header.get("SOPInstanceUID"): each for each in map(_Instance, files)}.values():
+            if (
+                list(instance.header.get("ImageType") or ())[2:3] == ["VOLUME"]
+                and "TotalPixelMatrixRows" in instance.header
+            ):
+                by_size[instance.header.TotalPixelMatrixColumns, instance.header.TotalPixelMatrixRows].append(instance)
+        if not by_size:
+            raise ValueError("this DICOM series holds no whole-slide scan")
+        full = max(by_size)
+        if not all(size == full or is_reduction(size, full) for size in by_size):
+            raise ValueError("this DICOM series holds several scans; put each in a folder of its own")
+        self.mpp, self.colour_profile = _mpp(by_size[full][0].header), _profile(by_size[full][0].header)
+        super().__init__([_level(size, instances) for size, instances in by_size.items()])
+
+
+class _Instance:
+    """One file: a level, or a part of one."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with path.open("rb") as file:
+            self.header = pydicom.dcmread(file, stop_before_pixels=True)
+            self._pixels_at = file.tell()
+        self._syntax = self.header.file_meta.TransferSyntaxUID
+
+    def open(self) -> None:
+        header = self.header
+        self.block: Size = header.Columns, header.Rows
+        self._colours, self._is_planar = header.PhotometricInterpretation, header.get("PlanarConfiguration") == 1
+        if (header.SamplesPerPixel, header.BitsAllocated) != (3, 8):
+            raise ValueError(f"it {NOT_RGB} of 8 bits a channel")
+        if (header.get("TotalPixelMatrixFocalPlanes") or 1) * (header.get("NumberOfOpticalPaths") or 1) > 1:
+            raise ValueError("it is a stack of focal planes or optical paths")
+        if self._syntax not in (uid.JPEGBaseline8Bit, *_DECODERS, *_UNCOMPRESSED):
+            raise ValueError(f"its compression, {self._syntax.name}, is not supported")
+        with self._path.open("rb") as file:
+            file.seek(self._pixels_at)
+            if file.read(4) != b"\xe0\x7f\x10\x00":
+                raise ValueError("the file is cut short")
+            file.seek(4 if self._syntax.is_implicit_VR else 8, 1)
+            self.frames = self._find_frames(file, int(header.get("NumberOfFrames") or 1))
+        self.file = SharedFile(self._path)
+
+    def _find_frames(self, file: BinaryIO, count: int) -> list[list[tuple[int, int]]]:
+        """The offset and length of each fragment of each frame."""
+        size = self._path.stat().st_size
+        if self._syntax in _UNCOMPRESSED:
+            start, length = file.tell(), 3 * self.block[0] * self.block[1]
+            if not length or start + count * length > size:
+                raise ValueError("the file is cut short")
+            return [[(start + number * length, length)] for number in range(count)]
+        table = encaps.parse_basic_offsets(file)
+        starts = encaps.parse_fragments(file)[1]
+        file.seek(starts[-1] + 4)
+        if (end := starts[-1] + _ITEM_HEADER_BYTES + struct.unpack("<L", file.read(4))[0]) > size:
+            raise ValueError("the file is cut short")
+        fragments = [(at + _ITEM_HEADER_BYTES, to - at - _ITEM_HEADER_BYTES) for at, to in pairwise([*starts, end])]
+        if len(fragments) == count:
+            return [[fragment] for fragment in fragments]
+        firsts = np.searchsorted(starts, np.add(table or [0], starts[0])).tolist()
+        if len(firsts) != count or len(fragments) < count:
+            raise ValueError(f"it states {count} frames, but they cannot be found among {len(fragments)} fragments")
+        return [fragments[first:last] for first, last in pairwise([*firsts, len(fragments)])]
+
+    def places(self, blocks_per_row: int) -> Sequence[int]:
+        """Each frame's number in the level's grid."""
+        header, (width, height) = self.header, self.block
+        groups = header.get("PerFrameFunctionalGroupsSequence")
+        if header.get("DimensionOrganizationType") == "TILED_FULL" or not groups:
+            first = int(header.get("ConcatenationFrameOffsetNumber") or 0)
+            return range(first, first + len(self.frames))
+        places = []
+        for position in (group.PlanePositionSlideSequence[0] for group in groups):
+            column, across = divmod(position.ColumnPositionInTotalImagePixelMatrix - 1, width)
+            row, down = divmod(position.RowPositionInTotalImagePixelMatrix - 1, height)
+            if across or down or not 0 <= column < blocks_per_row:
+                raise ValueError("its frames do not lie on a grid")
+            places.append(row * blocks_per_row + column)
+        return places
+
+    def decode(self, frame: int) -> np.ndarray:
+        data, (width, height) = b"".join(self.file.read(*fragment) for fragment in self.frames[frame]), self.block
+        if self._syntax == uid.JPEGBaseline8Bit:
+            return decode_jpeg(data, self.block, is_rgb=self._colours == "RGB")
+        if self._syntax in uid.JPEG2000TransferSyntaxes:
+            require_stated_size(data, self.block)
+        if self._syntax in _DECODERS:
+            pixels = _DECODERS[self._syntax](data)
+        elif self._is_planar:
+            pixels = np.frombuffer(data, np.uint8).reshape(3, height, width).transpose(1, 2, 0)
+        else:
+            pixels = np.frombuffer(data, np.uint8).reshape(height, width, 3)
+        if (pixels.shape, pixels.dtype) != ((height, width, 3), np.uint8):
+            raise ValueError("a frame is not of the size that the file states")
+        if self._colours == "YBR_FULL":
+            return np.asarray(Image.frombytes("YCbCr", self.block, pixels.tobytes()).convert("RGB"))
+        if self._colours not in ("RGB", "YBR_ICT", "YBR_RCT"):  # a JPEG 2000 decoder undoes the last two
+            raise ValueError(f"its colour space, {self._colours}, is not supported with this compression")
+        return pixels
+
+
+def _level(size: Size, instances: Sequence[_Instance]) -> BlockLevel:
+    for instance in instances:
+        instance.open()
+    block = instances[0].block
+    across, down = -(-size[0] // block[0]), -(-size[1] // block[1])
+    frames = {place: (each, frame) for each in instances for frame, place in enumerate(each.places(across))}
+    if len(frames) != sum(len(each.frames) for each in instances) or any(each.block != block for each in instances):
+        raise ValueError("it is a stack of focal planes or optical paths")
+    if isinstance(instances[0].places(across), range) and len(frames) != across * down:
+        raise ValueError(
+            f"a level has {len(frames)} of its {across * down} frames; a file of the series may be missing"
+        )
+
+    def decode(number: int) -> np.ndarray | None:
+        return frames[number][0].decode(frames[number][1]) if number in frames else None
+
+    def release() -> None:
+        for instance in instances:
+            instance.file.close()
+
+    return BlockLevel(size, block, decode, release)
+
+
+def _mpp(header: Dataset) -> tuple[float, float] | None:
+    try:
+        down, across = header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing
+    except (AttributeError, IndexError, TypeError):
+        return None
+    return 1000 * float(across), 1000 * float(down)
+
+
+def _profile(header: Dataset) -> bytes | None:
+    return next((path.get("ICCProfile") for path in header.get("OpticalPathSequence") or ()), None)

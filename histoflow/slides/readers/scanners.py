@@ -1,0 +1,82 @@
+"""Scanners' formats through OpenSlide, with a faster way to the same pixels where one is sure."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import openslide
+
+from histoflow.slides.readers.base import BlockReader, Reader, on_glass
+from histoflow.slides.readers.blocks import BlockLevel, DamagedBlockError
+
+_PROBE_PX = 64
+
+
+class ScannerReader(Reader):
+    """`open_direct` gives a reader that decodes the same file's blocks without OpenSlide's RGBA compositing."""
+
+    def __init__(self, path: Path, open_direct: Callable[[], BlockReader] | None) -> None:
+        self._slide = openslide.OpenSlide(path)
+        self.level_sizes, properties = self._slide.level_dimensions, self._slide.properties
+        self._downsamples = self._slide.level_downsamples  # asked of the library anew on each use
+        if across := properties.get(openslide.PROPERTY_NAME_MPP_X):
+            self.mpp = float(across), float(properties.get(openslide.PROPERTY_NAME_MPP_Y, across))
+        x, y = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        self.scanned_corner = x, y
+        with suppress(openslide.OpenSlideError):  # it comes up again when pixels are read
+            self.colour_profile = self._slide.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
+        self._open_direct, self._lock = open_direct, threading.Lock()
+        self._direct_reader: BlockReader | None = None
+        self.direct_levels: dict[int, BlockLevel | None] = {}
+
+    @property
+    def downsamples(self) -> tuple[float, ...]:
+        return self._downsamples
+
+    def read(self, level: int, left: int, top: int, width: int, height: int) -> np.ndarray:
+        with self._lock:
+            if level not in self.direct_levels:
+                self.direct_levels[level] = self._matching_level(level, left, top)
+        if (direct := self.direct_levels[level]) and (pixels := _tried(direct, left, top, width, height)) is not None:
+            return pixels
+        return self._read_with_openslide(level, left, top, width, height)
+
+    def close(self) -> None:
+        if self._direct_reader:
+            self._direct_reader.close()
+        self._slide.close()
+
+    def _read_with_openslide(self, level: int, left: int, top: int, width: int, height: int) -> np.ndarray:
+        corner = round(left * self.downsamples[level]), round(top * self.downsamples[level])
+        return on_glass(self._slide.read_region(corner, level, (width, height)))
+
+    def _matching_level(self, level: int, left: int, top: int) -> BlockLevel | None:
+        """The direct reader's level, provided that it gives OpenSlide's pixels on a sample."""
+        if self._open_direct:
+            with suppress(Exception):  # whatever it cannot read is left to OpenSlide
+                self._direct_reader = self._open_direct()
+            self._open_direct = None
+        width, height = size = self.level_sizes[level]
+        if not self._direct_reader or self._direct_reader.level_sizes.count(size) != 1:
+            return None
+        direct = self._direct_reader.levels[self._direct_reader.level_sizes.index(size)]
+        # Away from the origin OpenSlide interpolates between the pixels of a level whose scale is not whole.
+        if not self.downsamples[level].is_integer():
+            left = top = 0
+        probe = left, top, min(_PROBE_PX, width - left), min(_PROBE_PX, height - top)
+        sample = _tried(direct, *probe)
+        matches = (
+            sample is not None and np.abs(sample - self._read_with_openslide(level, *probe).astype(int)).mean() < 1
+        )
+        return direct if matches else None
+
+
+def _tried(level: BlockLevel, left: int, top: int, width: int, height: int) -> np.ndarray | None:
+    try:
+        return level.read(left, top, width, height)
+    except DamagedBlockError:
+        raise
+    except Exception:  # each codec has its own error class
+        return None

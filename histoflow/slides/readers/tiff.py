@@ -1,0 +1,116 @@
+"""TIFF files that OpenSlide rejects or reads only in part: strips, newer codecs, SubIFD pyramids and OME-TIFF.
+
+tifffile's own `series` is not used: it opens any other file that OME-XML names, and believes any size that it states.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+from tifffile import TiffFile, TiffFrame, TiffPage
+
+from histoflow.slides.readers.base import NOT_RGB, BlockReader, is_reduction
+from histoflow.slides.readers.blocks import SharedFile
+from histoflow.slides.readers.ome import MICRONS, describe_scan
+from histoflow.slides.readers.tiff_pages import page_size, tiff_level
+
+MOST_PAGES = 1000
+_MICRONS_BY_RESOLUTION_UNIT = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}
+# Damage is reported as an error. With no handler, logging would also print tifffile's notes on it.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class TiffReader(BlockReader):
+    def __init__(self, path: Path) -> None:
+        with _opened(path) as tiff:
+            pages = _listed(tiff.pages)
+            _require_whole(tiff)
+            base = max(pages, key=lambda page: page.imagewidth * page.imagelength)
+            planes = [page for page in pages if page_size(page) == page_size(base)]
+            self.mpp, self.colour_profile = _tagged_mpp(base, pages[0].description), base.iccprofile
+            if pages[0].is_ome:
+                scan = describe_scan(pages[0].description, page_size(base))
+                self.mpp = scan.mpp or self.mpp
+                if len(planes) == 3:
+                    planes = [planes[place] for place in scan.channel_order]
+                elif len(planes) < scan.channels // base.samplesperpixel:
+                    raise ValueError("some of its channels are in other files")
+            if len(planes) > 1 and not (len(planes) == 3 and base.samplesperpixel == 1 and pages[0].is_ome):
+                raise ValueError(f"it {NOT_RGB}: it is a stack of {len(planes)} channels, focal planes or scenes")
+            smaller = _smaller_levels(planes, pages)
+            # Aperio's empty blocks are lost data, which OpenSlide fills from the level above, and not glass.
+            if base.description.startswith("Aperio") and any(
+                0 in each[0].databytecounts for each in (planes, *smaller)
+            ):
+                raise ValueError("some of its blocks are missing")
+            file = SharedFile(path)
+            try:
+                super().__init__([tiff_level(level, file) for level in (planes, *smaller)])
+            except Exception:
+                file.close()
+                raise
+
+
+def is_tiff(head: bytes) -> bool:
+    return head[:4] in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
+
+
+def is_beyond_openslide(path: Path) -> bool:
+    """OpenSlide opens these as plain TIFF, and misses their levels, scale or channels."""
+    with _opened(path) as tiff:
+        first = tiff.pages.first
+        return bool(first.is_ome or first.is_imagej or first.subifds or first.is_reduced or first.samplesperpixel < 3)
+
+
+def _opened(path: Path) -> TiffFile:
+    # For these three, tifffile would walk every page on opening.
+    return TiffFile(path, is_lsm=False, is_scanimage=False, is_ndpi=False)
+
+
+def _listed(pages: Iterable[TiffPage | TiffFrame]) -> list[TiffPage]:
+    if len(found := [page.aspage() for page in islice(pages, MOST_PAGES + 1)]) > MOST_PAGES:
+        raise ValueError(f"it is over the limit of {MOST_PAGES:,} pages")
+    return found
+
+
+def _require_whole(tiff: TiffFile) -> None:
+    """Where the chain of pages leads out of the file, tifffile only logs it."""
+    if (link := tiff.pages.next_page_offset) is None:
+        raise ValueError("the file is cut short")
+    tiff.filehandle.seek(link)
+    if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+        raise ValueError("the file is cut short")
+
+
+def _smaller_levels(planes: Sequence[TiffPage], pages: Sequence[TiffPage]) -> list[Sequence[TiffPage]]:
+    """A label can have the slide's shape, so a page also has to say that it is a level."""
+    base = planes[0]
+    levels: list[Sequence[TiffPage]]
+    if base.subifds:
+        levels = list(zip(*(_listed(plane.pages or ()) for plane in planes), strict=True))
+    else:
+        is_aperio = base.description.startswith("Aperio")
+        levels = [[page] for page in pages if len(planes) == 1 and (page.is_tiled if is_aperio else page.is_reduced)]
+    return [
+        level
+        for level in levels
+        if is_reduction(page_size(level[0]), page_size(base))
+        and level[0].samplesperpixel == base.samplesperpixel
+        and not re.search(r"\n(label|macro) |<ImageType>(Label|Overview|Thumbnail)", level[0].description)
+    ]
+
+
+def _tagged_mpp(page: TiffPage, description: str) -> tuple[float, float] | None:
+    if description.startswith("Aperio"):
+        stated = re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", description.replace(",", "."))
+        return (float(stated[1]),) * 2 if stated else None
+    unit: float | None = _MICRONS_BY_RESOLUTION_UNIT.get(page.resolutionunit)
+    if unit is None and description.startswith("ImageJ=") and (named := re.search(r"\nunit=(.+)", description)):
+        unit = MICRONS.get(named[1].replace("\\u00B5", "u"))
+    resolutions = [page.tags.valueof(name) for name in ("XResolution", "YResolution")]
+    if unit is None or not all(isinstance(each, tuple) and len(each) == 2 and each[0] for each in resolutions):
+        return None
+    across, down = (unit * units / pixels for pixels, units in resolutions)
+    return across, down

@@ -39,7 +39,7 @@ class Pictures:
         if not 0 <= rank < len(overlay.top):
             raise HistoflowError("there is no such tile")
         (x, y), side = overlay.top[rank], findings.tile_side
-        return self.pyramid(case_id).picture((x, y, x + side, y + side), (_TOP_TILE_PX, _TOP_TILE_PX))
+        return self.pyramid(case_id).square(x, y, side, _TOP_TILE_PX)
 
     def whole(self, case_id: str, number: int | None) -> Image.Image:
         """The slide, under an overlay if one is named."""

@@ -54,6 +54,14 @@ class Pyramid:
         pixels = slide.read(level, left, top, max(math.ceil(inner[2]) - left, 1), max(math.ceil(inner[3]) - top, 1))
         return Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, tuple(inner - (left, top) * 2))
 
+    def square(self, left: float, top: float, side: float, side_px: int) -> Image.Image:
+        """A model's tile, which is white where it reaches past the slide's edge."""
+        right, bottom = min(left + side, self.width), min(top + side, self.height)
+        across, down = (max(1, round(length * side_px / side)) for length in (right - left, bottom - top))
+        square = Image.new("RGB", (side_px, side_px), "white")
+        square.paste(self.picture((left, top, right, bottom), (across, down)))
+        return square
+
     def _whole_overview(self) -> tuple[np.ndarray, float]:
         """Read once, for a slide whose own pyramid has no small level."""
         with self._lock:

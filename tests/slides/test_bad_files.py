@@ -102,7 +102,10 @@ for path in sorted(Path(sys.argv[1]).iterdir()):
     try:
         side = {"tiles": 16, "tile": 8192}.get(path.stem, 512)
         scale = 0.05 if path.stem == "tile" else 0.5
-        read_outlines(path) if path.suffix in OUTLINE_SUFFIXES else plan_tiles(Slide(path, scale), tile_px=side, mpp=0.5)
+        if path.suffix in OUTLINE_SUFFIXES:
+            read_outlines(path)
+        else:
+            plan_tiles(Slide(path, scale), tile_px=side, mpp=0.5)
     except HistoflowError as error:
         print(error)
 """

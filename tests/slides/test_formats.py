@@ -76,6 +76,13 @@ def test_ome_tiff_has_its_subifd_levels_and_physical_size(layout, size, unit, tm
     np.testing.assert_array_equal(whole(path, 1), halved(scene()))
 
 
+def test_jpeg_2000_under_the_code_that_bio_formats_gives_it_is_rgb(tmp_path):
+    pixels = scene()[:128, :128].copy()
+    options = {"shape": pixels.shape, "dtype": "uint8", "compression": 33003, "ome": True, **TILED}
+    tifffile.imwrite(tmp_path / "a.ome.tif", iter([bytes(imagecodecs.jpeg2k_encode(pixels))]), **options)
+    np.testing.assert_array_equal(whole(tmp_path / "a.ome.tif"), pixels)
+
+
 def test_ome_channels_are_ordered_by_their_colours(tmp_path):
     colours = {"Channel": {"Color": [65535, 16711935, -16776961]}}
     path = write_ome(tmp_path / "a.ome.tif", scene()[..., ::-1], layout="CYX", metadata=colours)

@@ -12,6 +12,7 @@ from slides.builders import scene
 from histoflow.slides.slide import Slide
 from histoflow.slides.synthetic import GLASS, draw_slide, write_slide
 from histoflow.slides.tiling import LEAST_TISSUE_SHARE, plan_tiles, read_tile, tiles_on_mask
+from histoflow.web.pyramid import Pyramid
 
 
 def tiles_of(path, tile_px=224, mpp=0.5):
@@ -101,6 +102,7 @@ def test_a_piece_in_the_last_strip_yields_tiles_that_are_white_past_the_edge(tmp
         tile = read_tile(slide, tiling, tiling.coords[0])
     assert tiling.coords.tolist() == [[448, 448]]
     np.testing.assert_array_equal(tile, np.pad(pixels[448:, 448:], ((0, 72), (0, 72), (0, 0)), constant_values=255))
+    np.testing.assert_array_equal(Pyramid(tmp_path / "a.png").square(448, 448, 224, 224), tile)
 
 
 def test_a_slide_with_no_glass_keeps_every_tile(tmp_path):

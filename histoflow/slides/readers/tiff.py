@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from tifffile import TiffFile, TiffFrame, TiffPage
+from tifffile import COMPRESSION, TiffFile, TiffFrame, TiffPage
 
 from histoflow.slides.readers.base import NOT_RGB, BlockReader, is_reduction
 from histoflow.slides.readers.blocks import SharedFile
@@ -40,11 +40,8 @@ class TiffReader(BlockReader):
             if len(planes) > 1 and not (len(planes) == 3 and base.samplesperpixel == 1 and pages[0].is_ome):
                 raise ValueError(f"it {NOT_RGB}: it is a stack of {len(planes)} channels, focal planes or scenes")
             smaller = _smaller_levels(planes, pages)
-            # Aperio's empty blocks are lost data, which OpenSlide fills from the level above, and not glass.
-            if base.description.startswith("Aperio") and any(
-                0 in each[0].databytecounts for each in (planes, *smaller)
-            ):
-                raise ValueError("some of its blocks are missing")
+            if base.description.startswith("Aperio"):
+                _require_plain_aperio([level[0] for level in (planes, *smaller)])
             file = SharedFile(path)
             try:
                 super().__init__([tiff_level(level, file) for level in (planes, *smaller)])
@@ -82,6 +79,14 @@ def _require_whole(tiff: TiffFile) -> None:
     tiff.filehandle.seek(link)
     if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
         raise ValueError("the file is cut short")
+
+
+def _require_plain_aperio(levels: Sequence[TiffPage]) -> None:
+    """Two habits of Aperio's that only OpenSlide allows for."""
+    if any(0 in page.databytecounts for page in levels):  # lost data, and not glass
+        raise ValueError("some of its blocks are missing")
+    if any(page.compression == COMPRESSION.APERIO_JP2000_YCBC for page in levels):  # Bio-Formats uses it for RGB
+        raise ValueError("it is JPEG 2000 in YCbCr that OpenSlide cannot open")
 
 
 def _smaller_levels(planes: Sequence[TiffPage], pages: Sequence[TiffPage]) -> list[Sequence[TiffPage]]:

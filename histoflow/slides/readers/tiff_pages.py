@@ -10,7 +10,12 @@ from histoflow.slides.readers.base import NOT_RGB, on_glass
 from histoflow.slides.readers.blocks import BlockLevel, SharedFile, Size, decode_jpeg, require_stated_size
 
 _UNCOMPRESSED_ROWS = 16
-_JPEG_2000 = COMPRESSION.JPEG2000, COMPRESSION.JPEG_2000_LOSSY, COMPRESSION.APERIO_JP2000_RGB
+_JPEG_2000 = (
+    COMPRESSION.JPEG2000,
+    COMPRESSION.JPEG_2000_LOSSY,
+    COMPRESSION.APERIO_JP2000_RGB,
+    COMPRESSION.APERIO_JP2000_YCBC,
+)
 _ALPHA_MODES: dict[object, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
 
 
@@ -59,8 +64,6 @@ def _require_rgb(page: TiffPage, count: int) -> None:
         raise ValueError(f"it {NOT_RGB}: it has {page.samplesperpixel * count} channel(s), stored as {kind}")
     if page.dtype is None or page.dtype.kind != "u" or page.bitspersample not in (8, 16) or page.imagedepth != 1:
         raise ValueError(f"it {NOT_RGB} of 8 or 16 bits a channel")
-    if page.compression == COMPRESSION.APERIO_JP2000_YCBC:
-        raise ValueError("JPEG 2000 in YCbCr is read only from Aperio files")
 
 
 def _is_colour_jpeg(page: TiffPage) -> bool:

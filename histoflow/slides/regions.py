@@ -29,6 +29,8 @@ class Region:
         return digest_of([sorted(map(content_digest, self.files)), sorted(set(map(_key, self.classes)))])
 
     def area(self, slide: Slide) -> BaseGeometry:
+        if not self.files:
+            raise HistoflowError(f"{slide.path}: no outline file is named after it")
         drawn, chosen = read_slide_outlines(self.files, slide.scanned_corner), set(map(_key, self.classes))
         holes = {name for name in drawn if _LEFT_OUT.fullmatch(_key(name)) and _key(name) not in chosen}
         wanted = [area for name, area in drawn.items() if (_key(name) in chosen if chosen else name not in holes)]

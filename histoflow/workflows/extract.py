@@ -23,11 +23,19 @@ def extract(
     tissue: Annotated[
         Literal["mask", "brightness"], "find tissue by mask, or by the CTMIL paper's brightness rule"
     ] = "mask",
+    outlines: Annotated[PathLike | None, "folder of outlines named after the slides; tile only inside them"] = None,
+    outline_class: Annotated[Words, "the class of outlines to tile; repeatable (default: all)"] = (),
+    colour: Annotated[
+        Literal["scanner", "srgb"], "take colours as stored, or convert them by the slide's ICC profile"
+    ] = "scanner",
     weights: options.Weights = (),
     input_px: Annotated[
         int | None, Interval(ge=16, le=2048), "resize tiles to this, not the backbone's own size"
     ] = None,
     table: Annotated[PathLike | None, "table whose mpp column gives or corrects slides' scales"] = None,
+    slide_mpp: Annotated[
+        float | None, Interval(ge=0.05, le=10), "microns per pixel of the slides that state none, such as PNG files"
+    ] = None,
     full_precision: Annotated[bool, "use float32 even where the hardware has a faster type"] = False,
     batch_size: Annotated[int | None, Ge(1), "tiles a batch (default: 8 on a CPU, 64 on a GPU)"] = None,
     workers: Annotated[int | None, Ge(1), "threads (default: one a core)"] = None,
@@ -41,25 +49,38 @@ def extract(
     Finished slides are skipped when it is run again. A slide that fails is reported once the others are done.
     """
     from histoflow.cohorts.tables import read_table
-    from histoflow.slides.finding import find_slides
+    from histoflow.slides.finding import search_slides
+    from histoflow.slides.outlines import outline_files
+    from histoflow.slides.regions import Region
     from histoflow.spread.shards import Shard
 
     if table and Path(table).resolve() == Path(out, "manifest.csv").resolve():
         raise HistoflowError(f"--out {out} would overwrite the table {table}; rename one of them")
-    found = find_slides(as_paths(slides))
+    if outline_class and not outlines:
+        raise HistoflowError("--outline-class needs --outlines")
+    found, pictures = search_slides(as_paths(slides))
+    drawn = outline_files(as_paths(outlines)[0].absolute(), found) if outlines else {}
     mpps = read_table(Path(table), found).mpps() if table else {}
     part = Shard.parse(shard)
 
     from histoflow.spread.placement import Placement
-    from histoflow.workflows.extraction import Batching, extract_all
+    from histoflow.workflows.extraction import Batching, Order, extract_all
     from histoflow.workflows.recipes import make_sources
 
     placement, batching = Placement(device, jobs, ray), Batching(batch_size, workers)
     processor = placement.own_device
-    settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue}
+    settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue, "colour": colour}
+    regions = {name: Region(drawn.get(name, ()), as_words(outline_class)) for name in found if outlines}
+    orders = {name: Order(path, mpps.get(name), slide_mpp, regions.get(name)) for name, path in part.of(found).items()}
+    # The thumbnails of an earlier run are no input, and other tasks of an array would make them vary.
+    skipped = {str(file): why for file, why in pictures.items() if not _is_output(file, Path(out))}
     with placement.workers() as pool:
         sources = make_sources(
             as_words(backbone), as_words(weights), settings, input_px, stain, detector, full_precision
         )
         manifest = Path(out).absolute() / f"manifest{part.suffix}.csv"
-        return extract_all(part.of(found), mpps, sources, manifest, pool, processor, batching)
+        return extract_all(orders, part.of(skipped), sources, manifest, pool, processor, batching)
+
+
+def _is_output(file: Path, out: Path) -> bool:
+    return file.parent.name in ("thumbnails", "replaced") and file.resolve().is_relative_to(out.resolve())

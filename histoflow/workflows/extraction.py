@@ -3,13 +3,16 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure, one_line
+from histoflow.features.bags import read_header
 from histoflow.features.folder import FeatureFolder, identify_slide, recipe_file
 from histoflow.features.pipeline import Extractor
 from histoflow.features.sources import Source, read_source
@@ -18,11 +21,15 @@ from histoflow.hardware import pick_device
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
 from histoflow.slides.finding import slide_id_of
-from histoflow.slides.slide import Slide
+from histoflow.slides.quality import GOOD, Quality
+from histoflow.slides.regions import Region
+from histoflow.slides.slide import Slide, lacks_scale
 from histoflow.spread.workers import Elsewhere, WorkerLostError, Workers
 from histoflow.workflows.options import Result
 
 Folders = tuple[FeatureFolder, ...]
+_EMPTY_ROW: Result = dict.fromkeys(("slide_id", "status", "tiles", "cause", "path", *Quality._fields))
+_FLAG_COLUMNS = "slide_id", "quality", "sharpness", "darkness"
 
 
 class Batching(NamedTuple):
@@ -30,16 +37,31 @@ class Batching(NamedTuple):
     workers: int | None
 
 
+class Order(NamedTuple):
+    """What the user has said about one slide."""
+
+    path: Path
+    mpp: float | None
+    mpp_if_unstated: float | None
+    region: Region | None
+
+    def given_mpp(self) -> float | None:
+        with suppress(HistoflowError):  # an unreadable slide fails later, once its old bag is out of use
+            if self.mpp is None and self.mpp_if_unstated and lacks_scale(self.path):
+                return self.mpp_if_unstated
+        return self.mpp
+
+
 def extract_all(
-    slides: Mapping[str, Path],
-    mpps: Mapping[str, float],
+    slides: Mapping[str, Order],
+    skipped: Mapping[str, str],
     sources: Sequence[Source],
     manifest: Path,
     workers: Workers,
     device: torch.device,
     batching: Batching,
 ) -> Result:
-    """The bags go beside the manifest."""
+    """The bags go beside the manifest. `skipped` has the cause by path, for pictures that are not slides."""
     out = manifest.parent
     names = [source.recipe.backbone for source in sources]
     if len(set(names)) < len(names) or len({source.recipe.key for source in sources}) < len(names):
@@ -53,19 +75,25 @@ def extract_all(
 
     def account_for(numbered: tuple[int, str]) -> Result:
         number, slide_id = numbered
-        path, mpp, label = slides[slide_id], mpps.get(slide_id), f"[{number}/{len(slides)}] {slide_id}"
+        order, label = slides[slide_id], f"[{number}/{len(slides)}] {slide_id}"
+        path = order.path
         if isinstance(workers, Elsewhere):
             try:
-                outcome = workers.run(_on_worker, path.absolute(), mpp, folders, label, workers.device, batching)
+                outcome = workers.run(
+                    _on_worker, order._replace(path=path.absolute()), folders, label, workers.device, batching
+                )
             except WorkerLostError as error:
                 outcome = {"status": "failed", "cause": f"{path}: {error}"}
         else:
-            outcome = _outcome(path, mpp, folders, extractor, label)
+            outcome = _outcome(order, folders, extractor, label)
         if len(slides) > 1 or outcome["status"] != "failed":
             say(f"{label}: {outcome['status']}, {outcome.get('cause') or str(outcome['tiles']) + ' tiles'}")
-        return {"slide_id": slide_id, "status": None, "tiles": None, "cause": None, "path": str(path)} | outcome
+        return _EMPTY_ROW | {"slide_id": slide_id, "path": str(path)} | outcome
 
     rows = workers.each(account_for, enumerate(slides, 1))
+    rows += [_EMPTY_ROW | {"status": "skipped", "cause": why, "path": path} for path, why in skipped.items()]
+    if skipped:
+        say(f"{len(skipped)} picture(s) were not taken for slides; {manifest.name} says why")
     write_csv(manifest, rows)
     counts = Counter(row["status"] for row in rows)
     failures = {row["slide_id"]: row["cause"] for row in rows if row["status"] == "failed"}
@@ -74,6 +102,7 @@ def extract_all(
         "extracted": counts["extracted"],
         "reused": counts["reused"],
         "failed": failures,
+        "flagged": [{key: row[key] for key in _FLAG_COLUMNS} for row in rows if row["quality"] not in (None, GOOD)],
         "tiles": sum(row["tiles"] or 0 for row in rows),
         "seconds": round(time.perf_counter() - started, 2),
         "manifest": str(manifest),
@@ -89,8 +118,8 @@ def _prepared(root: Path, source: Source) -> FeatureFolder:
     return FeatureFolder(root, source.recipe, source.full_precision)
 
 
-def _on_worker(path: Path, mpp: float | None, folders: Folders, label: str, device: str, batching: Batching) -> Result:
-    return _outcome(path, mpp, folders, _worker_extractor(folders, device, batching), label)
+def _on_worker(order: Order, folders: Folders, label: str, device: str, batching: Batching) -> Result:
+    return _outcome(order, folders, _worker_extractor(folders, device, batching), label)
 
 
 @lru_cache(maxsize=1)
@@ -105,27 +134,31 @@ def _worker_extractor(folders: Folders, device: str, batching: Batching) -> Extr
     return Extractor(sources, pick_device(device), **batching._asdict())
 
 
-def _outcome(path: Path, mpp: float | None, folders: Folders, extractor: Extractor, label: str) -> Result:
+def _outcome(order: Order, folders: Folders, extractor: Extractor, label: str) -> Result:
     try:
-        return _extract_one(path, mpp, folders, extractor, label)
+        return _extract_one(order, folders, extractor, label)
     except HistoflowError as error:
         return {"status": "failed", "cause": str(error)}
 
 
-def _extract_one(path: Path, mpp: float | None, folders: Folders, extractor: Extractor, label: str) -> Result:
+def _extract_one(order: Order, folders: Folders, extractor: Extractor, label: str) -> Result:
+    path, mpp, region, slide_id = order.path, order.given_mpp(), order.region, slide_id_of(order.path)
     try:
-        outdated = [folder for folder in folders if not folder.reuse(path, mpp)]
-        identity = identify_slide(path) if outdated else {}
+        outlines = region.digest if region else None
+        outdated = [folder for folder in folders if not folder.reuse(path, mpp, outlines)]
+        identity = identify_slide(path) | ({"outlines_digest": outlines} if outlines else {}) if outdated else {}
     except OSError as error:
         raise HistoflowError(f"{path}: cannot be read: {one_line(error)}") from error
-    if not outdated:
-        return {"status": "reused", "tiles": folders[0].tile_count(slide_id_of(path))}
     for folder in outdated:
-        if kept := folder.set_aside(slide_id_of(path)):
-            say(f"{label}: its bag was made from another slide or recipe, and is moved to {kept}")
-    with Slide(path, mpp) as slide, progress_bar(label) as report:
-        extracted = extractor.extract(slide, [folder.recipe for folder in outdated], report)
-    for folder in outdated:
-        found = extracted[folder.recipe.key]
-        folder.add(slide_id_of(path), found.bag, found.kept, identity)
-    return {"status": "extracted", "tiles": len(found.bag.features)}
+        if kept := folder.set_aside(slide_id):
+            say(f"{label}: its bag was made from another slide, recipe or outline, and is moved to {kept}")
+    if outdated:
+        with Slide(path, mpp) as slide, progress_bar(label) as report:
+            within = region.area(slide) if region else None
+            extracted = extractor.extract(slide, [folder.recipe for folder in outdated], report, within)
+        for folder in outdated:
+            found = extracted[folder.recipe.key]
+            folder.add(slide_id, found.bag, found.kept, identity)
+    origin = read_header(folders[0].bag_path(slide_id))[1]
+    quality = {name: np.asarray(origin[name]).item() for name in Quality._fields if name in origin}
+    return {"status": "extracted" if outdated else "reused", "tiles": folders[0].tile_count(slide_id)} | quality

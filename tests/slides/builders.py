@@ -5,7 +5,7 @@ from functools import cache
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import Image, ImageCms
 from pydicom import Dataset, encaps, uid
 from pydicom.dataset import FileMetaDataset
 
@@ -32,6 +32,12 @@ def halved(pixels):
 def whole(path, level=0):
     with Slide(path, 0.5) as slide:
         return slide.read(level, 0, 0, *slide.level_sizes[level])
+
+
+def swapping_profile():
+    """An ICC profile which says that the first channel is green and the second red."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return profile.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
 
 
 def write_ome(path, pixels, *, layout="YXS", size=0.25, unit="\u00b5m", **options):

@@ -6,9 +6,9 @@ import openslide
 import pytest
 import tifffile
 from helpers import data
-from PIL import Image, ImageCms
+from PIL import Image
 from pydicom import uid
-from slides.builders import halved, scene, whole, write_dicom, write_ome, write_scn
+from slides.builders import halved, scene, swapping_profile, whole, write_dicom, write_ome, write_scn
 
 from histoflow.slides.colour import recolouring
 from histoflow.slides.readers.dicom import DicomReader
@@ -183,9 +183,7 @@ def test_a_file_that_is_cut_short_is_refused_in_every_format(tmp_path, refusal):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "tiled.tif"])
 def test_a_colour_profile_is_applied_only_on_request(name, tmp_path):
-    """The profile says that the first channel is green and the second red."""
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    swapped = profile.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
+    swapped = swapping_profile()
     Image.fromarray(scene()).save(tmp_path / name, icc_profile=swapped)
     tifffile.imwrite(tmp_path / "tiled.tif", scene(), iccprofile=swapped, **TILED)
     with Slide(tmp_path / name, 0.5) as slide:

@@ -1,16 +1,21 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 
+import h5py
 import numpy as np
 import pytest
+import shapely
 from helpers import data, read_rows, write_rows
-from PIL import Image
+from PIL import Image, ImageFilter
+from slides.builders import scene, swapping_profile
 
 import histoflow
 from histoflow.features.bags import read_bag
+from histoflow.features.recipe import Recipe
 from histoflow.slides.synthetic import GLASS, write_slide
 
 QUICK = {"backbone": "resnet18", "tile_px": 256, "input_px": 64}
@@ -80,3 +85,85 @@ def test_a_killed_run_resumes_to_the_result_of_a_clean_one(slides, tmp_path):
     histoflow.extract(slides, out=tmp_path / "clean", backbone="resnet18", tile_px=128)
     for name in ("s0.h5", "s1.h5", "s2.h5"):
         np.testing.assert_array_equal(*(read_bag(tmp_path / folder / name).features for folder in ("f", "clean")))
+
+
+def test_every_real_file_is_extracted_or_refused_with_its_cause(tmp_path):
+    table = write_rows(tmp_path / "t.csv", [{"slide_id": "tcga-cr-7395-01a-01-ts1", "mpp": 0.25}])
+    with pytest.raises(histoflow.PartialFailureError, match="4 of 9"):
+        histoflow.extract(data("slides"), out=tmp_path, table=table, slide_mpp=0.499, **QUICK)
+    rows = {row["slide_id"]: row for row in read_rows(tmp_path / "manifest.csv")}
+    for name, cause in {
+        "RGB-8bit": "cannot be opened",
+        "sm_image": "smaller than",
+        "XYC-jpeg.ome": "no tissue",
+        "test3-TRITC 2 (560)": "brightfield",
+    }.items():
+        assert cause in rows.pop(name)["cause"]
+    assert {row["status"] for row in rows.values()} == {"extracted"}
+    original, *copies = (read_bag(tmp_path / f"{name}.h5") for name in sorted(rows, key=len) if "CMU" in name)
+    assert [len(copy.features) for copy in copies] == pytest.approx([len(original.features)] * 3, abs=2)
+    np.testing.assert_array_equal(read_bag(tmp_path / "dicom-CMU-1-Small-Region.h5").features, original.features)
+
+
+def test_pictures_take_the_given_scale_and_the_manifest_has_every_input_and_its_quality(slides):
+    def extract(**options):
+        return histoflow.extract(slides, out=slides / "f", **QUICK | options)
+
+    Image.open(slides / "s0.svs").filter(ImageFilter.GaussianBlur(8)).save(slides / "photo.png")
+    Image.new("RGB", (1200, 1200), "pink").save(slides / "s0_label.jpg")
+    for reused in (0, 4):
+        result, rows = extract(slide_mpp=0.25), read_rows(slides / "f/manifest.csv")
+        assert (result["reused"], [row["slide_id"] for row in result["flagged"]]) == (reused, ["photo"])
+        assert [row["quality"].split(",")[0] for row in rows] == ["blurred", "ok", "ok", "ok", ""]
+        assert (rows[-1]["status"], rows[-1]["path"]) == ("skipped", str(slides / "s0_label.jpg"))
+    json.dumps(result)
+    assert [read_bag(slides / f"f/{name}.h5").origin["slide_mpp"] for name in ("photo", "s0")] == [0.25, 0.5]
+    assert extract(slide_mpp=0.5)["extracted"] == 1
+    with h5py.File(slides / "f/s1.h5", "r+") as file:
+        file.attrs["mask_version"] = 1
+    with pytest.raises(histoflow.PartialFailureError, match=r"photo\.png: the file does not state") as caught:
+        extract()
+    assert (caught.value.result["extracted"], (slides / "f/photo.h5").exists()) == (1, False)
+
+
+def test_outlines_restrict_tiles_and_a_bag_is_never_reused_across_them(slides, tmp_path, refusal):
+    def draw(**areas):
+        features = [
+            {"geometry": shapely.geometry.mapping(area), "properties": {"classification": {"name": name}}}
+            for name, area in areas.items()
+        ]
+        (tmp_path / "s0.svs.geojson").write_text(json.dumps({"features": features}))
+
+    def cells(**options):
+        histoflow.extract(slides / "s0.svs", out=tmp_path / "f", **QUICK | options)
+        return {tuple(cell) for cell in (read_bag(tmp_path / "f/s0.h5").coords // 256).tolist()}
+
+    everything, block = cells(), {(x, y) for x in (1, 2) for y in (0, 1, 2)}
+    ring = shapely.box(256, 0, 768, 768).difference(shapely.box(380, 380, 390, 390))
+    draw(Tumour=ring, Stroma=shapely.box(0, 512, 256, 768))
+    assert cells(outlines=tmp_path) == block - {(1, 1)} | {(0, 2)}
+    assert cells(outlines=tmp_path, outline_class="tumour") == block - {(1, 1)}
+    draw(Tumour=ring, **{"Ignore*": shapely.box(512, 0, 768, 256)})
+    assert cells(outlines=tmp_path, outline_class="tumour") == block - {(1, 1), (2, 0)}
+    assert cells() == everything > block
+    assert "it has Ignore*, Tumour" in refusal(cells, outlines=tmp_path, outline_class="stroma")
+    assert not (tmp_path / "f/s0.h5").exists()
+    with pytest.raises(histoflow.PartialFailureError, match=r"2 of 3 .*s1\.svs: no outline file") as caught:
+        histoflow.extract(slides, out=tmp_path / "f", outlines=tmp_path, outline_class="TUMOUR", **QUICK)
+    assert caught.value.result["reused"] == 1
+    draw(Tumour=shapely.box(5000, 0, 6000, 900))
+    assert "no tile of tissue is centred inside" in refusal(cells, outlines=tmp_path)
+
+
+def test_the_colour_choice_is_in_the_recipe_and_gives_the_features_of_converted_pixels(tmp_path):
+    Image.fromarray(scene()).save(tmp_path / "a.png", icc_profile=swapping_profile())
+    Image.fromarray(scene()[..., [1, 0, 2]]).save(tmp_path / "b.png")
+    bags = {}
+    for name, colour in (("a", "scanner"), ("a", "srgb"), ("b", "srgb")):
+        options = QUICK | {"colour": colour, "slide_mpp": 0.5, "tissue": "brightness", "full_precision": True}
+        assert histoflow.extract(tmp_path / f"{name}.png", out=tmp_path / "f", **options)["extracted"] == 1
+        bags[name, colour] = read_bag(tmp_path / f"f/{name}.h5")
+    stored, converted, expected = bags.values()
+    np.testing.assert_allclose(converted.features, expected.features, atol=0.05)
+    assert np.abs(stored.features - expected.features).max() > 0.5
+    assert Recipe(**stored.recipe.model_dump(exclude={"colour"})).key == stored.recipe.key != converted.recipe.key

@@ -55,6 +55,11 @@ def test_flat_tiffs_give_back_what_was_written(options, planar, tmp_path):
         np.testing.assert_array_equal(slide.read(0, 333, 111, 200, 90), scene()[111:201, 333:533])
 
 
+def test_a_subsampling_tag_left_on_an_rgb_file_is_ignored(tmp_path):
+    Image.fromarray(scene()).save(tmp_path / "a.tif", compression="tiff_lzw", tiffinfo={530: (2, 2)})
+    np.testing.assert_array_equal(whole(tmp_path / "a.tif"), scene())
+
+
 def test_jpeg_strips_sixteen_bits_and_transparency(tmp_path):
     Image.fromarray(scene()).save(path := tmp_path / "a.tif", compression="jpeg", quality=95)
     assert error(whole(path), Image.open(path).convert("RGB")) < 0.1

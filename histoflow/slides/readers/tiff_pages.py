@@ -86,6 +86,8 @@ class _Plane:
         # An uncompressed image is often one strip, of which any rows can be read alone.
         self._by_rows = not page.is_tiled and (page.compression, page.predictor, page.fillorder) == (1, 1, 1)
         self.block: Size = (page.imagewidth, _UNCOMPRESSED_ROWS) if self._by_rows else self._stored
+        if page.photometric != PHOTOMETRIC.YCBCR:  # converters copy this tag to RGB files, which tifffile then refuses
+            page.subsampling = None
         # These read from tifffile's own handle, which is closed by the time that blocks are decoded.
         self._tables, self._decode = page.jpegtables, page.decode
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from histoflow.slides.morphology import without_specks
+
 DETAIL_MPP = 2.0
 _LEAST_DETAIL = 4
 _LEAST_DETAILED_SHARE = 0.15
@@ -21,7 +23,7 @@ def other_pens(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarr
     of_red, of_green, of_blue = (-np.log(np.clip(each, 0.004, 1)) for each in (red, green, blue))
     blue_pen = (green - red > 0.12) | ((of_red > of_green) & (of_green > 1))
     black_pen = (of_green > 1.1) & (of_red > 0.5 * of_green) & (abs(of_blue - 0.87 * of_green) < 0.19 * of_green)
-    return blue_pen | _without_specks(black_pen) | _red_pen(of_red, of_green, of_blue)
+    return blue_pen | without_specks(black_pen) | _red_pen(of_red, of_green, of_blue)
 
 
 def has_detail(grey: np.ndarray, where: np.ndarray) -> bool:
@@ -38,13 +40,9 @@ def _red_pen(of_red: np.ndarray, of_green: np.ndarray, of_blue: np.ndarray) -> n
     if strong.sum() < _LEAST_STROKE_PX:
         return np.zeros_like(hue)
     roughness = ndimage.uniform_filter(abs(of_green - ndimage.uniform_filter(of_green, 3)), 3)
-    sure = _without_specks(strong & ((of_green > _DENSE) | (roughness < 0.025 * of_green)))
+    sure = without_specks(strong & ((of_green > _DENSE) | (roughness < 0.025 * of_green)))
     if sure.sum() < _LEAST_STROKE_PX:
         return np.zeros_like(hue)
     # Stroma has scattered pixels of this hue; a stroke is made of them.
     coloured = ndimage.uniform_filter((of_green > 0.06).astype(np.float32), 5)
     return hue & (ndimage.uniform_filter(hue.astype(np.float32), 5) > 0.5 * coloured)
-
-
-def _without_specks(mask: np.ndarray) -> np.ndarray:
-    return ndimage.binary_opening(mask, np.ones((3, 3), bool)) if mask.any() else mask

@@ -17,7 +17,7 @@ from histoflow.slides.tiling import Tiling
 Limits = dict[str, tuple[float, float]]
 GOOD = "ok"
 STAINS = "haematoxylin", "eosin"
-# docs/slides.md has the measurements behind these three.
+# docs/tissue.md has the measurements behind these three.
 LEAST_SHARPNESS = 0.35
 LEAST_DARKNESS = 0.65
 USUAL_STAINS: Limits = {"haematoxylin": (0.05, 1.5), "eosin": (0.05, 1.5)}
@@ -33,7 +33,6 @@ class Quality(NamedTuple):
     sharpness: float | None
     """None for a scan that is too coarse to show blur."""
     darkness: float
-    """The optical density that the darkest 5% of pixels reach in green, which both stains absorb."""
     haematoxylin: float
     eosin: float
 
@@ -45,15 +44,15 @@ def slide_quality(slide: Slide, tiling: Tiling) -> Quality:
     strengths = np.stack([stain_strengths(patch) for patch in patches])
     haematoxylin, eosin = np.median(strengths, axis=0).tolist()
     sharp = float(np.median([sharpness(patch) for patch in patches])) if slide.mpp <= 1.1 * _SHARPNESS_MPP else None
-    darkness = -math.log(max(np.median([np.percentile(patch[..., 1], 5) for patch in patches]), 1) / 255)
+    dark = float(np.median([darkness(patch) for patch in patches]))
     # In a scan too coarse to show nuclei, nothing is as dark.
-    is_faded = darkness < LEAST_DARKNESS * (1 if slide.mpp <= DETAIL_MPP else 0.6)
+    is_faded = dark < LEAST_DARKNESS * (1 if slide.mpp <= DETAIL_MPP else 0.6)
     faults = [
         "blurred" if sharp is not None and sharp < LEAST_SHARPNESS else GOOD,
         "faded" if is_faded else stain_quality(strengths, USUAL_STAINS),
     ]
     verdict = ", ".join(fault for fault in faults if fault != GOOD) or GOOD
-    return Quality(verdict, sharp and round(sharp, 3), *(round(each, 3) for each in (darkness, haematoxylin, eosin)))
+    return Quality(verdict, sharp and round(sharp, 3), *(round(each, 3) for each in (dark, haematoxylin, eosin)))
 
 
 def sharpness(patch: np.ndarray) -> float:
@@ -61,6 +60,11 @@ def sharpness(patch: np.ndarray) -> float:
     grey = np.asarray(Image.fromarray(patch).convert("L"), np.float32)
     fine, coarse = ndimage.gaussian_filter(grey, 1), ndimage.gaussian_filter(grey, 3)
     return float((grey - fine).std() / max((fine - coarse).std(), 1e-3))
+
+
+def darkness(patch: np.ndarray) -> float:
+    """The optical density that the darkest 5% of pixels reach in green, which both stains absorb."""
+    return -math.log(max(np.percentile(patch[..., 1], 5), 1) / 255)
 
 
 def stain_strengths(tile: np.ndarray) -> np.ndarray:

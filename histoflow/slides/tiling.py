@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 from PIL import Image
-from scipy import ndimage
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.errors import HistoflowError
 from histoflow.slides.ink import DETAIL_MPP, has_detail
+from histoflow.slides.morphology import shrunk
 from histoflow.slides.slide import Slide
 from histoflow.slides.tissue import Masks, find_tissue, is_brightfield
 
@@ -91,9 +91,7 @@ def _hold_tissue(slide: Slide, tiling: Tiling, masks: Masks) -> np.ndarray:
     sure = tiles_on_mask(masks.tissue, tiling.overview_downsample, slide.level_sizes[0], tiling.side)
     kept = np.isin(tiling.coords @ [1, slide.width], sure @ [1, slide.width])
     if not kept.all() and slide.mpp <= DETAIL_MPP:
-        inner = masks.doubtful & ndimage.minimum_filter(
-            masks.tissue | masks.doubtful, 3
-        )  # a stroke's rim is detail too
+        inner = masks.doubtful & shrunk(masks.tissue | masks.doubtful, 1)  # a stroke's rim is detail too
         kept[~kept] = [_shows_cells(slide, tiling, corner, inner) for corner in tiling.coords[~kept]]
     return kept
 

@@ -1,11 +1,13 @@
 """Which pixels of a brightfield overview are tissue."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from histoflow.slides.ink import green_pen, other_pens
+from histoflow.slides.morphology import grown, shrunk, without_specks
 
 MASK_VERSION = 2
 
@@ -40,9 +42,9 @@ def find_tissue(overview: np.ndarray) -> Masks:
     pink = (red - green > _LEAST_PINK + tint) & (ndimage.uniform_filter(red - green, 3) > 0.6 * _LEAST_PINK)
     coloured = pink | (brightest - darkest > _LEAST_CHROMA + tint)
     stained = coloured & (darkest < 1 - _LEAST_DARKNESS) & (brightest > _BLACK / 255)
-    ink, doubtful = _grown(green_pen(red, green, blue), 2), _grown(other_pens(red, green, blue), 2)
-    light = (darkest > 0.85) & ~_grown(ink | doubtful, 3)
-    grain = _pink_grain(red, green, blue, light & ~_grown(stained, 1))
+    ink, doubtful = grown(green_pen(red, green, blue), 2), grown(other_pens(red, green, blue), 2)
+    light = (darkest > 0.85) & ~grown(ink | doubtful, 3)
+    grain = _pink_grain(red, green, blue, light & ~grown(stained, 1))
     # Fat is a wide field of that grain, with or without stained walls in it. A smudge is small.
     grainy = _local_share(grain)
     fat = light & ((grainy > 0.35) | ((grainy > 0.08) & (grainy + _local_share(stained) > 0.6)))
@@ -52,14 +54,15 @@ def find_tissue(overview: np.ndarray) -> Masks:
 
 def is_brightfield(overview: np.ndarray) -> bool:
     """Fluorescence is signal on black, with no lit glass anywhere."""
-    sample = overview[::2, ::2]
-    return bool((sample.max(axis=2) < _BLACK).mean() < 0.5 or (sample.min(axis=2) > 180).mean() > 0.01)
+    channels = overview[::2, ::2].transpose(2, 0, 1)
+    is_black, is_lit = reduce(np.maximum, channels) < _BLACK, reduce(np.minimum, channels) > 180
+    return bool(is_black.mean() < 0.5 or is_lit.mean() > 0.01)
 
 
 def _glass_colour(overview: np.ndarray) -> np.ndarray:
     """The scanner's white, which is often tinted; neutral if no glass is in view."""
     pixels = overview[::2, ::2].reshape(-1, 3)
-    darkest, brightest = pixels.min(axis=1), pixels.max(axis=1)
+    darkest, brightest = reduce(np.minimum, pixels.T), reduce(np.maximum, pixels.T)
     glass = pixels[(darkest > 190) & (darkest < 255) & (brightest - darkest < 20)]  # pure white is unscanned
     if len(glass) < 0.02 * len(pixels):
         return np.full(3, 245, np.float32)
@@ -84,13 +87,7 @@ def _local_share(mask: np.ndarray) -> np.ndarray:
     return ndimage.uniform_filter(mask.astype(np.float32), _FAT_FIELD_PX, mode="constant")
 
 
-def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:
-    return ndimage.maximum_filter(mask, 2 * pixels + 1) if mask.any() else mask
-
-
 def _tidied(mask: np.ndarray) -> np.ndarray:
-    """Gaps are closed, then specks dropped."""
-    if not mask.any():
-        return mask
-    padded = np.pad(mask, 3, mode="edge")
-    return ndimage.binary_opening(ndimage.binary_closing(padded, iterations=2))[3:-3, 3:-3]
+    """Gaps are closed, then specks dropped. The margin keeps tissue near the edge from being joined to it."""
+    closed = shrunk(grown(np.pad(mask, 3, mode="edge"), 2, corners=False), 2, corners=False)
+    return without_specks(closed, corners=False)[3:-3, 3:-3]

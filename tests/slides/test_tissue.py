@@ -8,6 +8,7 @@ from helpers import data
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
+from histoflow.slides.morphology import grown, shrunk
 from histoflow.slides.slide import Slide
 from histoflow.slides.synthetic import GLASS, write_slide
 from histoflow.slides.tiling import plan_tiles
@@ -104,3 +105,12 @@ def test_noisy_tinted_glass_with_dust_is_no_tissue():
     glass = np.linspace((228, 226, 232), (238, 234, 236), 400) + rng.normal(0, 1, (300, 400, 1))
     glass[rng.random((300, 400)) < 0.002] = 120
     assert not find_tissue(glass.round().astype(np.uint8)).tissue.any()
+
+
+@pytest.mark.parametrize("corners", [True, False])
+def test_morphology_equals_scipys(corners):
+    mask, shape = np.random.default_rng(0).random((40, 50)) < 0.03, ndimage.generate_binary_structure(2, 1 + corners)
+    np.testing.assert_array_equal(wide := grown(mask, 3, corners=corners), ndimage.binary_dilation(mask, shape, 3))
+    np.testing.assert_array_equal(
+        shrunk(wide, 2, corners=corners), ndimage.binary_erosion(wide, shape, 2, border_value=1)
+    )

@@ -1,0 +1,26 @@
+"""Dilation and erosion by shifted copies, which on an overview is many times as fast as SciPy's general routines."""
+
+import numpy as np
+
+
+def grown(mask: np.ndarray, pixels: int, *, corners: bool = True) -> np.ndarray:
+    """By a square, or without `corners` by a diamond."""
+    for _ in range(pixels):
+        wider = mask.copy()
+        wider[:, 1:] |= mask[:, :-1]
+        wider[:, :-1] |= mask[:, 1:]
+        source = wider.copy() if corners else mask
+        wider[1:] |= source[:-1]
+        wider[:-1] |= source[1:]
+        mask = wider
+    return mask
+
+
+def shrunk(mask: np.ndarray, pixels: int, *, corners: bool = True) -> np.ndarray:
+    """The picture's own edge does not eat into it."""
+    return ~grown(~mask, pixels, corners=corners)
+
+
+def without_specks(mask: np.ndarray, *, corners: bool = True) -> np.ndarray:
+    """Drops what is under three pixels wide."""
+    return grown(shrunk(mask, 1, corners=corners), 1, corners=corners)

@@ -106,7 +106,8 @@ def test_overlays_lie_on_their_tiles_and_a_click_flies_to_the_top_one(page, lab,
         page.get_by_role("button", name=target, exact=True).click()
         painted, covered = settled_picture(page), np.zeros(bare.shape[:2], bool)
         for place, rank in zip(places, (rankdata(attention) - 0.5) / len(tiles), strict=True):
-            (left, top), (right, bottom) = (np.rint(corner + zoom * each).astype(int) for each in (place, place + 512))
+            ends = place, np.minimum(place + 512, slide)
+            (left, top), (right, bottom) = (np.rint(corner + zoom * each).astype(int) for each in ends)
             inside = painted[top + 3 : bottom - 3, left + 3 : right - 3]
             assert np.abs(inside - colormaps["turbo"](rank, bytes=True)[:3]).max() <= 3
             covered[max(top - 3, 0) : bottom + 3, max(left - 3, 0) : right + 3] = True
@@ -118,8 +119,11 @@ def test_overlays_lie_on_their_tiles_and_a_click_flies_to_the_top_one(page, lab,
     spot, viewer = (page.locator(each).bounding_box() for each in (".spot", "#viewer"))
     left, top, side = round(spot["x"] - viewer["x"]), round(spot["y"] - viewer["y"]), round(spot["width"])
     assert side > viewer["width"] / 2
-    expected = openslide.OpenSlide(data(REAL)).read_region(places[np.argmax(attention)].tolist(), 0, (512, 512))
-    seen = Image.fromarray(close[top : top + side, left : left + side].astype(np.uint8))
+    best = places[np.argmax(attention)]
+    size = np.minimum(slide - best, 512)  # a tile may reach past the slide's edge
+    expected = openslide.OpenSlide(data(REAL)).read_region(best.tolist(), 0, size.tolist())
+    width, height = size * side // 512
+    seen = Image.fromarray(close[top : top + height, left : left + width].astype(np.uint8))
     small = [np.asarray(each.convert("L").resize((64, 64))).ravel() for each in (expected, seen)]
     assert np.corrcoef(small)[0, 1] > 0.97
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from histoflow.errors import HistoflowError, one_line
 
+MOST_BYTES, MOST_VALUES, MOST_LEVELS = 2**20, 20_000, 30
 _PACKAGE = Path(__file__).parent
 # A wheel carries the two folders inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -22,15 +23,64 @@ class Record(BaseModel):
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last value."""
+    """Refuses a repeated key, where PyYAML would silently keep the last value, and what would never finish."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        if repeated := [key for key, count in Counter(keys).items() if count > 1]:
-            raise yaml.YAMLError(f"'{repeated[0]}' is given twice")
-        return super().construct_mapping(node, deep)
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self._depth = 0
+        self._sizes: dict[int, tuple[int, int]] = {}
+        """Each finished node's values and levels, with its aliases written out."""
+
+    def peek(self, index: int = 0) -> str:
+        """Text that was copied from a web page is indented with no-break spaces."""
+        return str(super().peek(index)).replace("\xa0", " ")
+
+    def prefix(self, length: int = 1) -> str:
+        return str(super().prefix(length)).replace("\xa0", " ")
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        is_alias = self.check_event(yaml.AliasEvent)
+        self._depth += 1
+        _check_size(len(self._sizes), self._depth)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if not is_alias:
+            sizes = [self._sizes[id(child)] for child in _children(node)]
+            values, levels = 1 + sum(own for own, _ in sizes), 1 + max((own for _, own in sizes), default=0)
+            _check_size(values, levels)
+            self._sizes[id(node)] = values, levels
+        elif id(node) not in self._sizes:
+            raise yaml.YAMLError("an alias refers to something that holds it")
+        return node
 
 
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if not isinstance(node, yaml.MappingNode):
+        return node.value if isinstance(node, yaml.SequenceNode) else []
+    keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+        raise yaml.YAMLError(f"'{repeated[0]}' is given twice")
+    return [child for pair in node.value for child in pair]
+
+
+def _check_size(values: int, levels: int) -> None:
+    if values > MOST_VALUES or levels > MOST_LEVELS:
+        raise yaml.YAMLError(
+            f"it is over the limit of {MOST_VALUES:,} values or {MOST_LEVELS} levels, aliases included"
+        )
+
+
+def _text(_: _Loader, node: yaml.ScalarNode) -> str:
+    return str(node.value)
+
+
+def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    """YAML 1.1 would make 8 of the site 010, and 90 of 1:30."""
+    return int(node.value) if re.fullmatch(r"[-+]?(0|[1-9][\d_]*)", node.value) else _text(loader, node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _text)
 # YAML 1.1 reads 1e-4 as text unless it is written 1.0e-4.
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+[eE]-\d+$"), list("-+0123456789."))
 
@@ -40,13 +90,15 @@ R = TypeVar("R", bound=BaseModel)
 def parse_yaml(text: str | bytes, source: object) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, OverflowError) as error:  # as from `!!bool x`
         raise HistoflowError(f"{source}: cannot be read as YAML: {one_line(error)}") from error
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise HistoflowError(f"{path}: no such file")
+    if path.stat().st_size > MOST_BYTES:
+        raise HistoflowError(f"{path}: is more than the limit of {MOST_BYTES // 2**20} MB for a YAML file")
     content = parse_yaml(path.read_bytes(), path)
     if not isinstance(content, dict):
         raise HistoflowError(f"{path}: expected 'key: value' lines")

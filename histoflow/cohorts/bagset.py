@@ -4,16 +4,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.memory import CacheRoom
 from histoflow.errors import HistoflowError
-from histoflow.features.bags import Bag, read_bag
-from histoflow.features.recipe import describe, same_recipe
+from histoflow.features.arrays import stated_text
+from histoflow.features.bags import Bag, made_by, read_bag
+from histoflow.features.recipe import same_recipe
 from histoflow.progress import progress_bar
 
 CACHE_BYTES = 4 * 2**30
 
 
 class BagSet:
-    """Refuses bags that are damaged, or that differ from each other in recipe or width."""
+    """Refuses bags that are damaged, or that differ from each other in recipe, encoder or width."""
 
     def __init__(self, files: Mapping[str, Path], slide_ids: Iterable[str], cache_bytes: int = CACHE_BYTES) -> None:
         self.files = {slide: files[slide] for slide in slide_ids}
@@ -22,17 +24,22 @@ class BagSet:
         self._cache: dict[str, Bag] = {}
         self.first_file = next(iter(self.files.values()))
         first = read_bag(self.first_file)
-        self.recipe, self.width = first.recipe, first.features.shape[1]
+        self.recipe, self.encoder, self.width = first.recipe, first.encoder, first.features.shape[1]
         self.full_precision = True
         self.file_without_coords: Path | None = None
+        self.in_microns = False
+        self.mpps: Mapping[str, float] = {}
+        """By slide, for placing the tiles of bags whose coords are microns."""
+        room = CacheRoom(cache_bytes)
         with progress_bar("Reading bags") as report:
             for done, (slide, path) in enumerate(self.files.items(), 1):
                 bag = self._checked(path)
                 self.digests[slide], self.tile_counts[slide] = bag.digest, len(bag.features)
                 if bag.coords is None:
                     self.file_without_coords = path
-                self.full_precision &= bag.origin.get("precision") == "float32"
-                if (cache_bytes := cache_bytes - bag.features.nbytes) >= 0:
+                self.in_microns |= bool(bag.tile_microns)
+                self.full_precision &= stated_text(bag.origin, "precision") == "float32"
+                if room.takes(bag.features.nbytes + (0 if bag.coords is None else bag.coords.nbytes)):
                     self._cache[slide] = bag
                 report(done, len(self.files))
 
@@ -56,10 +63,9 @@ class BagSet:
 
     def _checked(self, path: Path) -> Bag:
         bag = read_bag(path)
-        if not same_recipe(bag.recipe, self.recipe):
-            raise HistoflowError(
-                f"{path} was made by {describe(bag.recipe)}, but {self.first_file} by {describe(self.recipe)}"
-            )
+        if not same_recipe(bag.recipe, self.recipe) or bag.encoder != self.encoder:
+            own, first = made_by(bag.recipe, bag.encoder), made_by(self.recipe, self.encoder)
+            raise HistoflowError(f"{path} was made by {own}, but {self.first_file} by {first}")
         if bag.features.shape[1] != self.width:
             raise HistoflowError(
                 f"{path} has {bag.features.shape[1]} features a tile, but {self.first_file} has {self.width}"

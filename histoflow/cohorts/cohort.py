@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from histoflow.cohorts.slide_names import barcode_patient, is_normal_tissue
 from histoflow.cohorts.tables import Label, Table, Value
 from histoflow.errors import HistoflowError, listed
 
@@ -51,10 +52,13 @@ def join_cohort(table: Table, available: Sequence[Collection[str]], source: Iter
             patients.append(Patient(patient, found))
         elif patient:
             without_bag.append(patient)
+    unlisted, listed_patients = set().union(*available) - in_table, set(table.patient_ids)
+    normal = {slide for slide in unlisted if is_normal_tissue(slide) and barcode_patient(slide) in listed_patients}
     excluded = {
         "rows with no file": sorted(in_table - usable),
-        "files with no row": sorted(set().union(*available) - in_table),
-        "patients with no file": without_bag if table.patient_ids != table.slide_ids else [],
+        "files with no row": sorted(unlisted - normal),
+        "TCGA slides of normal tissue": sorted(normal),
+        "patients with no file": without_bag if table.has_slides and table.has_patients else [],
     }
     return Cohort(table, patients, {reason: ids for reason, ids in excluded.items() if ids})
 

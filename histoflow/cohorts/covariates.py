@@ -13,6 +13,7 @@ from histoflow.errors import HistoflowError, listed
 
 MOST_LEVELS = 200
 _SPAN_MARGIN = 0.25
+_MARKER_WEIGHTS = "lesion_tiles"
 _SYNONYMS = {"m": "male", "man": "male", "f": "female", "woman": "female"}
 _SYNONYMS |= {"y": "yes", "true": "yes", "n": "no", "false": "no"}
 
@@ -35,6 +36,10 @@ class Covariate(Record):
 
     def read(self, table: Table) -> Mapping[str, Value]:
         return table.labels(self.name) if self.levels else table.numbers(self.name)
+
+    def read_pooled(self, table: Table) -> Mapping[str, Value]:
+        """For a marker. Averaged over a patient's slides by lesion tiles, the TIL index is that of the pooled tiles."""
+        return table.labels(self.name) if self.levels else table.means(self.name, _MARKER_WEIGHTS)
 
     def parsed(self, given: object) -> Value | None:
         """A number, or a level in the model's spelling; None if the value is missing."""

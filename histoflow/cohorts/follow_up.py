@@ -1,10 +1,13 @@
-"""Time to an event, from a table's two columns."""
+"""Time to an event, from a table's columns."""
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.sheets import column_key
 from histoflow.errors import HistoflowError, listed
+from histoflow.progress import say
 
 if TYPE_CHECKING:
     from histoflow.cohorts.tables import Table
@@ -16,6 +19,12 @@ _CENSORED = re.compile(
     r"0(\s*[:=].*)?|false|no|n|alive|living|censored|no (event|recurrence|relapse|progression)|disease[ -]?free"
 )
 _ALIVE = re.compile(r"1\s*[:=]\s*(alive|living|censored)")
+_SPLIT_TIMES = (
+    ("days_to_death", "days_to_last_follow_up"),
+    ("demographic.days_to_death", "diagnoses.days_to_last_follow_up"),
+    ("death_days_to", "last_contact_days_to"),
+)
+"""GDC and TCGA give the dead their time in one column, and the living in another."""
 
 
 class FollowUp(NamedTuple):
@@ -25,18 +34,43 @@ class FollowUp(NamedTuple):
 
 
 def read_follow_up(table: "Table", time: str, event: str, event_value: str | None) -> dict[str, FollowUp]:
-    """By patient; those who lack either value are left out."""
-    times, statuses = table.numbers(time), table.labels(event)
-    if negative := [f"{patient} ({value:g})" for patient, value in times.items() if value < 0]:
-        raise HistoflowError(f"{table.path}: '{time}' is negative for {listed(negative)}")
-    happened = _event_values(table, event, set(statuses.values()), event_value)
-    return {
-        patient: FollowUp(own, statuses[patient] in happened) for patient, own in times.items() if patient in statuses
-    }
+    """By patient; those who lack either value are left out. `time` may be the event's column and then the others'."""
+    columns = _time_columns(table, time, event)
+    times, statuses = {name: table.numbers(name) for name in columns}, table.labels(event)
+    values = _event_values(table, event, set(statuses.values()), event_value)
+    happened = {patient: status in values for patient, status in statuses.items()}
+    if not all(happened.values()) and not _has_censored(times[columns[-1]], happened):
+        columns.reverse()
+        if times[columns[-1]] and not _has_censored(times[columns[-1]], happened):
+            raise HistoflowError(
+                f"{table.sheet.file_of(time)}: only patients who had the event have a time in '{time}'; "
+                f"add the others' column, as in --time {columns[0]},LAST_FOLLOW_UP"
+            )
+    own = {patient: times[columns[0 if failed else -1]].get(patient) for patient, failed in happened.items()}
+    found = {patient: FollowUp(value, happened[patient]) for patient, value in own.items() if value is not None}
+    if negative := [f"{patient} ({value:g})" for patient, (value, _) in found.items() if value < 0]:
+        raise HistoflowError(f"{table.sheet.file_of(time)}: '{time}' is negative for {listed(negative)}")
+    return found
 
 
 def time_label(time: float) -> str:
     return f"{time:.10g}"
+
+
+def _time_columns(table: "Table", time: str, event: str) -> list[str]:
+    columns = table.columns(time)
+    if len(columns) not in (1, 2):
+        raise HistoflowError(f"--time {time}: name one column, or the event's and then that of the last follow-up")
+    for pair in _SPLIT_TIMES if column_key(event).endswith("vitalstatus") else ():
+        if {*map(column_key, columns)} <= {*map(column_key, pair)} and all(map(table.sheet.has, pair)):
+            if len(columns) == 1:
+                say(f"The time is {pair[0]} for those who died, and {pair[1]} for the others")
+            return list(pair)
+    return columns
+
+
+def _has_censored(times: Mapping[str, float], happened: Mapping[str, bool]) -> bool:
+    return any(happened.get(patient) is False for patient in times)
 
 
 def _event_values(table: "Table", column: str, values: set[str], named: str | None) -> set[str]:

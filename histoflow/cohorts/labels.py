@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from histoflow.errors import HistoflowError, listed
 
@@ -14,6 +15,7 @@ _MISSING = re.compile(
     r"|\[(not .*|unknown|discrepancy|pending)\]|#(value!|ref!|div/0!|name\?|num!|null!)"
 )
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_EXPONENT = re.compile(r"[+-]?\d([.,]\d+)?e[+-]\d\d", re.ASCII)
 _NEGATIVE = re.compile(
     r"-|n|no|neg|negative|false|absent|none|normal|benign|control|healthy|wt|wild[ _-]?type|low|mss"
     r"|(non|not|no)[ _-].*|non\w+|.*[ _-]neg(ative)?|.*-"
@@ -35,9 +37,12 @@ _RANKS = (
 )
 
 
+@lru_cache(2**14)
 def label_key(label: str) -> str:
     """Equal for spellings of one class: 'MSI', 'msi ' and 'MSI.'; '1' and '1.0'."""
     key = " ".join(unicodedata.normalize("NFKC", label).split()).casefold()
+    if _EXPONENT.fullmatch(key):
+        return f"{float(key.replace(',', '.')):.15g}"
     return re.sub(r"[.,]0+$", "", key) if _NUMBER.fullmatch(key) else re.sub(r"(?<=[^\W\d]{2})\.$", "", key)
 
 
@@ -49,7 +54,7 @@ def tidy_labels(cells: Sequence[str]) -> list[str | None]:
     """Each cell as its class's most common spelling, or None where the label is missing."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for cell in cells:
-        spellings[label_key(cell)][cell] += 1
+        spellings[label_key(cell)][" ".join(cell.split())] += 1
     names: dict[str, str | None] = {
         key: key if _NUMBER.fullmatch(key) else min(counts, key=lambda spelling: (-counts[spelling], spelling))
         for key, counts in spellings.items()

@@ -2,38 +2,90 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from unicodedata import normalize
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)? ?%?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d++([.,]\d*+)?|[.,]\d++)([eE][+-]?\d++)? ?%?", re.ASCII)
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<between>[,. '\u2019])\d{3}((?P=between)\d{3})*+((?!(?P=between))[.,]\d++)?", re.ASCII
+)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
-_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d\d?")
+_DECIMAL = {mark: re.compile(rf"[+-]?\d+[{mark}]\d\d?") for mark in ",."}
+_POWERS = re.compile("[\u00b2\u00b3\u00b9\u2070-\u209f]")
+
+
+class Exact(str):
+    """A workbook's number, whose point is known to mark decimals."""
+
+    __slots__ = ()
+
+
+class DoubtError(ValueError):
+    """A column's numbers could be read in two ways."""
 
 
 def read_number(cell: str) -> float | None:
-    """With a decimal point or comma. 45% is 0.45, as a workbook stores it."""
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    """With a decimal point or comma, and marks between thousands that could be nothing else. 45% is 0.45."""
+    text = _plain(cell)
     if not _NUMBER.fullmatch(text):
-        return None
+        if not (grouped := _GROUPED.fullmatch(text)):
+            return None
+        text = text.replace(grouped["between"], "")
     value = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
     return value if math.isfinite(value) else None
 
 
-def doubt_about(cells: Iterable[str], others: Iterable[str] = ()) -> str | None:
-    """Why a column's numbers could be read in two ways, if they could. `others` are the table's other cells."""
-    cells = list(cells)
-    with_comma = [cell for cell in cells if "," in cell]
+def read_numbers(cells: Sequence[str], others: Callable[[], Iterable[str]] = tuple) -> list[float | None]:
+    """A column, in which 1,234.5 shows how to read 1,250. `others` gives the table's other cells."""
+    typed = list(dict.fromkeys(_plain(cell) for cell in cells if cell and not isinstance(cell, Exact)))
+    stored = [cell for cell in cells if isinstance(cell, Exact)]
+    marks = {found["between"] for cell in typed if not _NUMBER.fullmatch(cell) and (found := _GROUPED.fullmatch(cell))}
+    marks |= {mark for mark in ",." if _marks_thousands(mark, typed + stored, others)}
+
+    def ungrouped(cell: str) -> str:
+        found = None if isinstance(cell, Exact) else _GROUPED.fullmatch(_plain(cell))
+        return found[0].replace(found["between"], "") if found and found["between"] in marks else cell
+
+    if marks >= {",", "."}:
+        raise DoubtError("some of its numbers have commas between thousands, and some have points")
+    if doubt := doubt_about(list(map(ungrouped, typed)), others(), stored):
+        raise DoubtError(doubt)
+    return [read_number(ungrouped(cell) if marks else cell) for cell in cells]
+
+
+def doubt_about(cells: Sequence[str], others: Iterable[str] = (), stored: Sequence[str] = ()) -> str | None:
+    """Why typed numbers could be read in two ways, if they could. `stored` are their column's exact ones."""
+    fix = "write the column with no mark between thousands, or with another number of decimals"
+    with_comma, with_point = ([cell for cell in cells if mark in cell and _NUMBER.fullmatch(cell)] for mark in ",.")
     if with_comma and all(map(_MAYBE_THOUSANDS.fullmatch, with_comma)):
-        return f"the comma in '{with_comma[0]}' could mark thousands or decimals"
-    with_point = [cell for cell in cells if "." in cell]
+        return f"the comma in '{with_comma[0]}' could mark thousands or decimals; {fix}"
     if with_comma and with_point:
         return f"it has both a comma, in '{with_comma[0]}', and a point, in '{with_point[0]}'"
-    whole = any(cell.isdigit() and cell != "0" for cell in cells)
+    whole = any(cell.isdigit() and cell != "0" for cell in (*cells, *stored))
     if (
         with_point
         and all(map(_MAYBE_THOUSANDS.fullmatch, with_point))
-        and (whole or any(map(_DECIMAL_COMMA.fullmatch, others)))
+        and (whole or any(map(_DECIMAL[","].fullmatch, others)))
     ):
-        return f"the point in '{with_point[0]}' could mark thousands or decimals"
-    shares = [cell for cell in cells if cell.endswith("%")]
-    plain = [cell for cell in cells if not cell.endswith("%") and read_number(cell)]
-    return f"'{shares[0]}' is a percentage, but '{plain[0]}' is not" if shares and plain else None
+        return f"the point in '{with_point[0]}' could mark thousands or decimals; {fix}"
+    if not (shares := [cell for cell in cells if cell.endswith("%")]):
+        return None
+    plain = [cell for cell in (*cells, *stored) if not cell.endswith("%") and read_number(cell)]
+    return f"'{shares[0]}' is a percentage, but '{plain[0]}' is not" if plain else None
+
+
+def _marks_thousands(mark: str, cells: Sequence[str], others: Callable[[], Iterable[str]]) -> bool:
+    """As in days of 812 and 1,250: a decimal would be far below the rest, and the table marks its own otherwise."""
+    marked, whole = [cell for cell in cells if not cell.isdigit()], [cell for cell in cells if cell.isdigit()]
+    return (
+        bool(marked)
+        and all(_MAYBE_THOUSANDS.fullmatch(cell) and 0 < cell.find(mark) < 3 for cell in marked)
+        and max(map(len, whole), default=0) == 3
+        and any(map(_DECIMAL["." if mark == "," else ","].fullmatch, others()))
+    )
+
+
+def _plain(cell: str) -> str:
+    """Full-width digits and narrow spaces become plain ones, but ten squared does not become 102."""
+    text = cell if cell.isascii() or _POWERS.search(cell) else normalize("NFKC", cell)
+    return text.strip().replace("\N{MINUS SIGN}", "-")

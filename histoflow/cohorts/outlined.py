@@ -11,6 +11,8 @@ from shapely.geometry.base import BaseGeometry
 
 from histoflow.cohorts.cutting import cut_tiles, tile_name
 from histoflow.cohorts.labels import label_key
+from histoflow.cohorts.slide_names import barcode_patient
+from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import read_table
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
 from histoflow.errors import HistoflowError, listed
@@ -38,12 +40,13 @@ class Cutting:
 
 
 def cut_outlined(
-    slides: list[Path], outlines: Path, table_path: Path | None, cutting: Cutting, scratch: Path
+    slides: list[Path], outlines: Path, source: TableSource | Path | None, cutting: Cutting, scratch: Path
 ) -> TileSet:
     """A slide with no outline file is left out, since nobody has said that it is normal."""
     found = find_slides(slides)
-    table = read_table(table_path, found) if table_path else None
-    patients = dict(zip(table.slide_ids, table.patient_ids, strict=True)) if table else {name: name for name in found}
+    table = read_table(source, found) if source else None
+    patients = {name: barcode_patient(name) or name for name in found}
+    patients = dict(zip(table.slide_ids, table.patient_ids, strict=True)) if table else patients
     mpps, splits = (table.mpps(), table.splits() or {}) if table else ({}, {})
     drawn = _outlines_by_slide(outlines, found, patients)
     ignored = set(map(label_key, cutting.ignored))
@@ -79,7 +82,7 @@ def cut_outlined(
         "slides with no row": [name for name in found if name not in patients],
         "slides with no outline file": [name for name in found if name in patients and name not in drawn],
     }
-    grouped_by = "patient" if table and table.sheet.has("patient_id") else "slide"
+    grouped_by = "patient" if table and table.has_patients else "slide"
     return without_copies(
         TileSet(outlines, tiles, grouped_by, {reason: ids for reason, ids in excluded.items() if ids})
     )

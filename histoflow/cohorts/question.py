@@ -6,6 +6,7 @@ from functools import partial
 
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.covariates import Covariate, level_covariate
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.numbers import read_number
 from histoflow.cohorts.sheets import column_key
@@ -107,7 +108,8 @@ def read_question(cohort: Cohort, asked: Asked) -> Question:
     chosen = {label_key(target.classes[1]) for target in targets if len(target.classes) == 2}
     if positives and not any({*map(label_key, words)} <= chosen for words in (positives[:1], positives[1:])):
         raise HistoflowError(f"--positive '{asked.positive}' must be one of two classes; there are {listed(targets)}")
-    return Question([*targets, *survival], covariates, asked.group)
+    group = asked.group or (SAME_PATIENT if table.sheet.has(SAME_PATIENT) else None)
+    return Question([*targets, *survival], covariates, group)
 
 
 def survival_target(time: str | None, event: str | None, event_value: str | None = None) -> Target | None:
@@ -120,7 +122,7 @@ def site_columns(table: Table, question: Question) -> list[str]:
     """The table's columns that may say where a slide was made."""
     targets = [column_key(target.name) for target in question.targets]
     named = {column_key(name): name for name in (*SITE_COLUMNS, question.group) if name and table.sheet.has(name)}
-    return [name for key, name in named.items() if key not in targets]
+    return [name for key, name in named.items() if key not in (*targets, column_key(SAME_PATIENT))]
 
 
 def _check_names(targets: list[str], covariates: list[str], kinds: Collection[str], group: str | None) -> None:

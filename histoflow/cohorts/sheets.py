@@ -1,23 +1,34 @@
-"""Reading a CSV, TSV or xlsx file as people save it, with every cell kept as text."""
+"""Finding the table in a CSV, TSV or xlsx file as people save it, with every cell kept as text."""
 
 import csv
-import io
 import re
-import zipfile
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
 
-from histoflow.errors import HistoflowError, listed, one_line
+from histoflow.cohorts.cells import (
+    SEPARATORS,
+    WORKBOOK_SUFFIXES,
+    Line,
+    filled_lines,
+    read_text,
+    text_lines,
+    workbook_sheets,
+)
+from histoflow.cohorts.labels import is_missing
+from histoflow.cohorts.limits import check_bytes, check_shape
+from histoflow.cohorts.numbers import DoubtError, read_number, read_numbers
+from histoflow.errors import HistoflowError, listed
 
-MOST_BYTES = 200 * 2**20
-_SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
-_INVISIBLE = str.maketrans("\xa0", " ", "\0\u200b\ufeff")
-_FORMULA_GUARD = re.compile(r"^'(?=[=@+\-])")
-
-Line = tuple[int, list[str]]
+SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|median):?", re.IGNORECASE)
+_NO_ID = re.compile(r"```|CDE_ID:\d*")
+"""The end of a pasted block, and the last of the three header rows in TCGA's own tables."""
 
 
 @dataclass(frozen=True)
@@ -25,106 +36,170 @@ class Sheet:
     path: Path
     header: list[str]
     lines: list[Line]
-    """Each row that is not empty, with its line number in the file."""
+    """Each row that is not empty."""
+    joined: Mapping[str, Path] = field(default_factory=dict)
+    """The file of each column that came from another, by `column_key`."""
 
     def has(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.header)
+        return column_key(name) in self._places
+
+    def file_of(self, name: str) -> Path:
+        return self.joined.get(column_key(name), self.path)
 
     def column(self, name: str) -> list[str]:
-        places = [place for place, title in enumerate(self.header) if column_key(title) == column_key(name)]
-        if not places:
-            raise HistoflowError(f"{self.path}: no column '{name}'; it has {listed(filter(None, self.header), 12)}")
+        if not (places := self._places.get(column_key(name))):
+            raise HistoflowError(f"{self.path}: no column '{name}'; it has {listed(self._likest_first(name), 12)}")
         first, *others = ([cells[place] for _, cells in self.lines] for place in places)
         if any(other != first for other in others):
-            raise HistoflowError(f"{self.path}: {len(places)} different columns are named '{name}'")
+            raise HistoflowError(f"{self.file_of(name)}: {len(places)} different columns are named '{name}'")
         return first
 
     def optional_column(self, name: str) -> list[str]:
         return self.column(name) if self.has(name) else [""] * len(self.lines)
 
+    def numbers(self, name: str, *, in_thousands: bool = True) -> list[float | None]:
+        """None where the value is missing. Without `in_thousands`, 1,008 is just over one."""
+        cells = ["" if is_missing(cell) or cell == "-" else cell for cell in self.column(name)]
+        for (number, _), cell in zip(self.lines, cells, strict=True):
+            if cell and read_number(cell) is None:
+                raise HistoflowError(f"{self.file_of(name)}: line {number}: {name} '{cell[:50]}' is not a number")
+        if not in_thousands:
+            return list(map(read_number, cells))
+        try:
+            return read_numbers(cells, lambda: (cell for _, row in self.lines for cell in row))
+        except DoubtError as doubt:
+            raise HistoflowError(f"{self.file_of(name)}: '{name}' is ambiguous: {doubt}") from None
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, title in enumerate(self.header):
+            if key := column_key(title):
+                places[key].append(place)
+        return dict(places)
+
+    def _likest_first(self, name: str) -> list[str]:
+        """A portal's table has a hundred columns, and the one that was meant should be among those shown."""
+        key = column_key(name)
+        return sorted(filter(None, self.header), key=lambda title: key not in column_key(title))
+
+
+class _Found(NamedTuple):
+    header: list[str]
+    body: Iterator[Line]
+
 
 def column_key(title: str) -> str:
     """'Slide ID', 'slide-id' and 'slide_id' are one column. The sign in 'ER-' stays."""
-    return re.sub(r"[\s_]+|[-.](?=[^\W\d])", "", title).casefold()
+    return re.sub(r"[\s_]+|[-.](?=[^\W\d])", "", normalize("NFKC", title)).casefold()
 
 
-def read_sheet(path: Path, id_columns: Collection[str]) -> Sheet:
-    """The header is the first row that names one of `id_columns`; titles and notes above it are skipped."""
+def read_sheet(
+    path: Path,
+    id_columns: Collection[str],
+    *,
+    or_columns: Collection[str] = (),
+    title: str | None = None,
+    advice: str = "",
+) -> Sheet:
+    """The header is the row that names one of `id_columns` or `or_columns`. `title` picks a workbook's sheet."""
     if not path.is_file():
         raise HistoflowError(f"{path}: no such file")
-    if path.stat().st_size > MOST_BYTES:
-        raise HistoflowError(f"{path}: larger than the limit of {MOST_BYTES // 2**20} MB for a table")
-    wanted = set(map(column_key, id_columns))
-    readings = _workbook_sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _text_readings(path)
+    if not (size := path.stat().st_size):
+        raise HistoflowError(f"{path}: the file is empty")
+    check_bytes(path, size)
+    wanted = list(map(column_key, (*id_columns, *or_columns)))
     try:
-        found = [(header, lines) for lines in readings if (header := _find_header(lines, wanted))]
-        if not found:
-            raise HistoflowError(f"{path}: no column named {' or '.join(id_columns)}")
-        # A one-column header reads the same with every separator, so the widest reading is the true one.
-        header, lines = max(found, key=lambda reading: len(reading[0]))
-        if path.suffix.lower().startswith(".xls") and len(found) > 1:
-            raise HistoflowError(f"{path}: {len(found)} sheets have an ID column; save the right one on its own")
-        return Sheet(path, header, list(_body(path, header, lines)))
+        is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+        if not (found := _in_workbook(path, wanted, title) if is_workbook else _in_text(path, wanted)):
+            raise HistoflowError(f"{path}: no column named {' or '.join(islice(id_columns, 2))}{advice}")
+        return Sheet(path, found.header, list(_rows(path, found, id_columns)))
     except csv.Error as error:
         raise HistoflowError(f"{path}: not valid CSV; check its quotation marks ({error})") from error
 
 
-def _find_header(lines: Iterator[Line], wanted: set[str]) -> list[str] | None:
-    try:
-        for _, cells in islice(lines, _LINES_ABOVE_HEADER):
-            if wanted & set(map(column_key, cells)):
-                return cells
-    except csv.Error:  # quoted cells are malformed when read with the wrong separator
-        pass
-    return None
-
-
-def _body(path: Path, header: list[str], lines: Iterator[Line]) -> Iterator[Line]:
-    for number, cells in lines:
-        if any(cells[len(header) :]):
-            raise HistoflowError(f"{path}: line {number} has {len(cells)} cells but the header has {len(header)}")
-        cells = (cells + [""] * len(header))[: len(header)]
-        if any(cells) and cells != header:
-            yield number, cells
-
-
-def _text_readings(path: Path) -> list[Iterator[Line]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise HistoflowError(f"{path}: not UTF-8 text (byte {error.start}); save it as 'CSV UTF-8' or .xlsx") from error
-    return [_text_lines(text, separator) for separator in _SEPARATORS]
-
-
-def _text_lines(text: str, separator: str) -> Iterator[Line]:
-    # Spaces that line columns up may follow a closing quotation mark, which strict reading would refuse.
-    text = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text, flags=re.MULTILINE)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    for cells in reader:
-        yield reader.line_num, [_clean(cell) for cell in cells]
-
-
-def _workbook_sheets(path: Path) -> list[Iterator[Line]]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
-        raise HistoflowError(f"{path}: cannot be read as a workbook: {one_line(error)}") from error
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs store a wrong size, which would cut rows off
+def with_names(sheets: Sequence[Sheet], names: Mapping[str, str]) -> list[Sheet]:
+    """Each column among the values gets its key as a second name, which any other column of that name loses."""
+    for old in names.values():
+        next((sheet for sheet in sheets if sheet.has(old)), sheets[0]).column(old)  # refuses one that none has
     return [
-        enumerate(([_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()), 1)
-        for sheet in book.worksheets
+        _with_copies(sheet, {new: sheet.column(old) for new, old in names.items() if sheet.has(old)})
+        for sheet in sheets
     ]
 
 
-def _shown(value: object, number_format: str | None) -> str:
-    """A workbook cell as its user sees it: 7 in the format 000 is the ID 007."""
-    if isinstance(value, int) and number_format and set(number_format) == {"0"}:
-        return f"{value:0{len(number_format)}d}"
-    return "" if value is None else _clean(str(value))
+def _with_copies(sheet: Sheet, copies: Mapping[str, list[str]]) -> Sheet:
+    if not copies:
+        return sheet
+    taken = set(map(column_key, copies))
+    header = ["" if column_key(title) in taken else title for title in sheet.header]
+    rows = zip(sheet.lines, *copies.values(), strict=True)
+    return replace(sheet, header=[*header, *copies], lines=[(number, cells + more) for (number, cells), *more in rows])
 
 
-def _clean(cell: str) -> str:
-    return _FORMULA_GUARD.sub("", cell.translate(_INVISIBLE).strip())
+def _in_text(path: Path, wanted: list[str]) -> _Found | None:
+    text = read_text(path)
+    check_shape(path, text.count("\n"), 1)
+    readings = (_find_header(text_lines(path, text, separator), wanted) for separator in SEPARATORS)
+    # A one-column header reads the same with every separator, so the widest reading is the true one.
+    if found := max(filter(None, readings), key=lambda reading: len(reading.header), default=None):
+        check_shape(path, filled_lines(text), len(found.header))
+    return found
+
+
+def _in_workbook(path: Path, wanted: list[str], title: str | None) -> _Found | None:
+    sheets = workbook_sheets(path)
+    if title:
+        if not (named := [own for name, own in sheets.items() if column_key(name) == column_key(title)]):
+            raise HistoflowError(f"{path}: no sheet '{title}'; it has {listed(sheets, 12)}")
+        return _find_header(named[0][0], wanted)
+    found = {name: own for name, (lines, shown) in sheets.items() if shown and (own := _find_header(lines, wanted))}
+    if len(found) > 1:
+        raise HistoflowError(f"{path}: the sheets {listed(found)} each have an ID column; pick one with --sheet")
+    return next(iter(found.values()), None)
+
+
+def _find_header(lines: Iterator[Line], wanted: list[str]) -> _Found | None:
+    """Titles, group names and export details may name an ID column too, but hold fewer words than the header."""
+    top: list[Line] = []
+    rest = lines
+    try:
+        top.extend(islice(lines, _LINES_ABOVE_HEADER))
+    except csv.Error as error:  # quoted cells are malformed when read with the wrong separator
+        rest = _raising(error)
+    keys = set(wanted)
+    named = [
+        place for place, (_, cells) in enumerate(top) if any(len(c) < 200 and column_key(c) in keys for c in cells)
+    ]
+    if not named:
+        return None
+    place = max(named, key=lambda place: sum(read_number(cell) is None for cell in set(top[place][1]) if cell))
+    return _Found(top[place][1], chain(top[place + 1 :], rest))
+
+
+def _raising(error: Exception) -> Iterator[Line]:
+    yield from ()
+    raise error
+
+
+def _rows(path: Path, found: _Found, id_columns: Collection[str]) -> Iterator[Line]:
+    """Less empty rows, repeats of the header, a row of units below it, and totals."""
+    header, width, count = found.header, len(found.header), 0
+    keys = list(map(column_key, header))
+    ids = [keys.index(key) for key in map(column_key, id_columns) if key in keys]
+    for number, cells in found.body:
+        if not any(cells):
+            continue
+        if len(cells) != width:
+            if any(cells[width:]) and path.suffix.lower() not in WORKBOOK_SUFFIXES:
+                raise HistoflowError(f"{path}: line {number} has {len(cells)} cells but the header has {width}")
+            cells = (cells + [""] * width)[:width]
+        own_id = next((cells[place] for place in ids if cells[place]), "")
+        name = own_id or next(filter(None, cells), "")
+        if not name or _NO_ID.fullmatch(name) or (ids and SUMMARY.fullmatch(name)):
+            continue
+        if ids and not (count or own_id) and all(read_number(cell) is None for cell in cells):
+            continue
+        if not all(cells[place].casefold() == header[place].casefold() for place in ids or range(width)):
+            check_shape(path, count := count + 1, width)
+            yield number, cells

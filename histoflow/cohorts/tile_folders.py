@@ -7,16 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from unicodedata import normalize
 
-from histoflow.cohorts.labels import tidy_labels
-from histoflow.cohorts.sheets import column_key, read_sheet
-from histoflow.cohorts.tables import SPLIT_NAMES
+from histoflow.cohorts.identities import PATIENT_COLUMNS
+from histoflow.cohorts.labels import label_key, tidy_labels
+from histoflow.cohorts.sheets import column_key, read_sheet, with_names
+from histoflow.cohorts.source import TableSource
+from histoflow.cohorts.split_files import SPLIT_NAMES
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import IMAGE_SUFFIXES
 from histoflow.slides.finding import find_files
 
 GROUPS_FILE = "groups.csv"
-_GROUP_COLUMNS = ("group", "patient_id", "slide_id")
+_GROUP_COLUMNS = ("group", *PATIENT_COLUMNS, "slide_id", "slide")
+_PATH_COLUMNS = ("path", "filename", "file", "tile", "image")
 # As tiling tools write them: slide_1024_512, slide_x1024_y512, slide [x=1024,y=512,w=..], slide_(1024, 512).
 _SLIDE_THEN_PLACE = re.compile(
     r"(?P<slide>.+?)(\s*\[[^\]]*x=\d+,\s*y=\d+[^\]]*\]|[_ -]*\([\d.]+,\s*[\d.]+\)"
@@ -53,7 +57,7 @@ class _Row(NamedTuple):
     details: Mapping[str, str]
 
 
-def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
+def read_tile_folder(root: Path, table: TableSource | Path | None = None) -> TileSet:
     """`root/<class>/.../<image>`, optionally below `train`, `val` and `test` folders."""
     if not root.is_dir():
         raise HistoflowError(f"{root}: no such folder")
@@ -65,6 +69,7 @@ def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
     inner = [Path(*place.parts[has_splits:]) for place in places]
     labels = tidy_labels([place.parts[0] for place in inner])
     table = table or (root / GROUPS_FILE if (root / GROUPS_FILE).exists() else None)
+    table = TableSource(table) if isinstance(table, Path) else table
     named = slides_by_name(places)
     slides = [place.parts[1] if len(place.parts) > 2 else slide for place, slide in zip(inner, named, strict=True)]
     rows = _from_table(table, places) if table else [_Row(slide, None, {}) for slide in slides]
@@ -83,7 +88,7 @@ def read_tile_folder(root: Path, table: Path | None = None) -> TileSet:
             places, inner, labels, slides, rows, strict=True
         )
     ]
-    grouped_by = table.name if table else "slide, from folder and file names" if any(slides) else "tile"
+    grouped_by = table.path.name if table else "slide, from folder and file names" if any(slides) else "tile"
     return without_copies(TileSet(root, tiles, grouped_by, {"images outside a class folder": loose} if loose else {}))
 
 
@@ -107,20 +112,26 @@ def without_copies(found: TileSet) -> TileSet:
     )
 
 
-def _from_table(path: Path, places: Sequence[Path]) -> list[_Row]:
+def _from_table(source: TableSource, places: Sequence[Path]) -> list[_Row]:
     """Each tile's row, joined by its path below the folder or by its bare name."""
-    sheet = read_sheet(path, ["path"])
+    if source.joins:
+        raise HistoflowError("--join is for tables of slides or patients; a table of tiles must be one file")
+    path, names = source.path, source.columns
+    sheet = read_sheet(path, _PATH_COLUMNS, or_columns=names.values(), title=next(iter(source.sheets), None))
+    sheet = with_names([sheet], names)[0]
+    tiles = sheet.column(next(filter(sheet.has, _PATH_COLUMNS), "path"))
     column = next((name for name in _GROUP_COLUMNS if sheet.has(name)), _GROUP_COLUMNS[0])
     keys = list(map(column_key, sheet.header))
     rows: dict[str, _Row] = {}
-    columns = sheet.column("path"), sheet.column(column), sheet.optional_column("split"), sheet.lines
+    columns = tiles, sheet.column(column), sheet.optional_column("split"), sheet.lines
     for tile, group, split, (_, cells) in zip(*columns, strict=True):
-        if split and split.lower() not in SPLIT_NAMES:
-            raise HistoflowError(f"{path}: 'split' must be train, val or test, not {split}")
-        row = _Row(group.casefold(), SPLIT_NAMES.get(split.lower()), dict(zip(keys, cells, strict=True)))
+        if split and label_key(split) not in SPLIT_NAMES:
+            raise HistoflowError(f"{path}: 'split' must be train, val or test, not {label_key(split)}")
+        row = _Row(group.casefold(), SPLIT_NAMES.get(label_key(split)), dict(zip(keys, cells, strict=True)))
         if rows.setdefault(str(PurePosixPath(tile.replace("\\", "/"))), row) != row:
             raise HistoflowError(f"{path}: {tile} is listed twice with different values")
-    found = [rows.get(place.as_posix()) or rows.get(place.name, _Row(None, None, {})) for place in places]
+    files = (PurePosixPath(normalize("NFC", place.as_posix())) for place in places)
+    found = [rows.get(str(file)) or rows.get(file.name, _Row(None, None, {})) for file in files]
     if unlisted := [place.as_posix() for place, row in zip(places, found, strict=True) if not row.group]:
         raise HistoflowError(f"{path}: no {column} for {listed(unlisted, 3)}")
     return found

@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ import numpy as np
 from pydantic import ValidationError
 
 from histoflow.errors import HistoflowError, one_line
-from histoflow.features.recipe import Recipe
+from histoflow.features.arrays import stated_size, stored_array
+from histoflow.features.hdf5 import HDF5_ERRORS, attributes, open_hdf5, read_array
+from histoflow.features.peers import FEATURE_KEYS, Tiles, clam_tiles, commonest_step, stated_tiles
+from histoflow.features.recipe import Recipe, describe
+from histoflow.features.tensor_files import ZIP_START, read_tensors
 from histoflow.files import atomic_write
 
 FORMAT_VERSION = 1
-BAG_SUFFIXES = frozenset({".h5", ".hdf5"})
-MOST_VALUES = 2**30
-_OWN_ATTRIBUTES = ("format_version", "recipe")
+BAG_SUFFIXES = frozenset({".h5", ".hdf5", ".pt"})
+_FARTHEST = 2**31
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,14 @@ class Bag:
     features: np.ndarray
     """(n, d) float32."""
     coords: np.ndarray | None = None
-    """(n, 2): x and y of each tile's top-left corner at level 0."""
+    """(n, 2): x and y of each tile's top-left corner, in level-0 pixels unless `tile_microns` is set."""
     recipe: Recipe | None = None
     origin: dict[str, Any] = field(default_factory=dict)
     """How the bag came about. Unlike the recipe, none of it stops a model from taking the bag."""
+    encoder: str | None = None
+    """As another tool's file names it."""
+    tile_microns: float | None = None
+    """A tile's side, for a bag whose coords are microns. See `in_pixels`."""
 
     @property
     def digest(self) -> str:
@@ -46,43 +54,59 @@ def checked_bag(source: object, features: Any, coords: Any = None, recipe: Recip
         coords = _numbers(source, "coords", coords, np.float64)
         if coords.shape != (len(features), 2):
             raise HistoflowError(f"{source}: {len(features)} rows of features, but coords have shape {coords.shape}")
+        if np.abs(coords).max() > _FARTHEST:
+            raise HistoflowError(f"{source}: coords lie far outside any slide")
     return Bag(features, coords, recipe)
 
 
+def is_bag(file: Path) -> bool:
+    return file.suffix.lower() in BAG_SUFFIXES
+
+
 def read_bag(source: Path | bytes, name: object = None) -> Bag:
-    name = name or source
-    try:
-        with h5py.File(io.BytesIO(source) if isinstance(source, bytes) else source, "r") as file:
-            features = _dataset(file, "features", name)
-            if features is None:
-                raise HistoflowError(f"{name}: no 'features' dataset")
-            recipe, origin = _header(file, name)
-            bag = checked_bag(name, features, _dataset(file, "coords", name), recipe)
-    except (OSError, KeyError, RuntimeError) as error:
-        raise HistoflowError(f"{name}: not a readable HDF5 bag: {one_line(error)}") from error
-    return Bag(bag.features, bag.coords, recipe, origin)
+    """One of histoflow's, CLAM's, TRIDENT's or STAMP's."""
+    name = name or ("the bag" if isinstance(source, bytes) else source)
+    if source.startswith(ZIP_START) if isinstance(source, bytes) else Path(source).suffix.lower() == ".pt":
+        features, coords = read_tensors(source, name)
+        tiles, recipe, origin = Tiles(coords), None, dict[str, Any]()
+    else:
+        features, tiles, recipe, origin = _read_hdf5(source, name)
+    if not isinstance(source, bytes) and not (recipe or tiles.side or tiles.encoder) and features.ndim == 2:
+        tiles = clam_tiles(Path(source), tiles.coords, len(features))
+    bag = checked_bag(name, features, tiles.coords)
+    if tiles.side and not tiles.in_microns:
+        origin["tile_side_level0"] = tiles.side
+    return Bag(bag.features, bag.coords, recipe, origin, tiles.encoder, tiles.side if tiles.in_microns else None)
 
 
 def read_header(path: Path) -> tuple[Recipe | None, dict[str, Any]]:
     """Recipe and origin without the features. A file that is not a whole HDF5 file has neither."""
     try:
-        with h5py.File(path, "r") as file:
+        with open_hdf5(path) as file:
             return _header(file, path)
-    except OSError:
+    except HDF5_ERRORS:
         return None, {}
 
 
+def made_by(recipe: Recipe | None, encoder: str | None) -> str:
+    return encoder or describe(recipe)
+
+
+def in_pixels(bag: Bag, mpp: float) -> Bag:
+    """With coords at level 0 of a slide of this scale. STAMP's files give microns, and not the scale."""
+    if not bag.tile_microns or bag.coords is None:
+        return bag
+    origin = bag.origin | {"tile_side_level0": math.ceil(bag.tile_microns / mpp), "slide_mpp": mpp}
+    return replace(bag, coords=(bag.coords / mpp).round(), origin=origin, tile_microns=None)
+
+
 def tile_side(bag: Bag) -> float:
-    """In level-0 pixels. Other tools' bags may not state it; the commonest step between neighbours in a row is it."""
-    if stated := bag.origin.get("tile_side_level0"):
-        return float(stated)
-    coords = np.asarray(bag.coords)
-    steps = [np.diff(coords[np.lexsort(coords.T[order])], axis=0)[:, order] for order in ([0, 1], [1, 0])]
-    along = np.concatenate([step[(step[:, 1] == 0) & (step[:, 0] > 0), 0] for step in steps])
-    if not len(along):
-        raise HistoflowError("the bag does not state its tiles' size, and has too few tiles to show it")
-    values, counts = np.unique(along, return_counts=True)
-    return float(values[counts.argmax()])
+    """In level-0 pixels. Other tools' bags may not state it; the commonest step between neighbours is it."""
+    if bag.tile_microns:
+        raise HistoflowError("the bag's coords are in microns, and its slide's microns per pixel are not known")
+    if side := stated_size(bag.origin, "tile_side_level0") or commonest_step(np.asarray(bag.coords)):
+        return side
+    raise HistoflowError("the bag does not state its tiles' size, and has too few tiles to show it")
 
 
 def bag_bytes(bag: Bag) -> bytes:
@@ -106,36 +130,36 @@ def _write(bag: Bag, target: Path | io.BytesIO) -> None:
             file.attrs["recipe"] = bag.recipe.model_dump_json()
 
 
-def _header(file: h5py.File, name: object) -> tuple[Recipe | None, dict[str, Any]]:
-    origin = {key: value for key, value in file.attrs.items() if key not in _OWN_ATTRIBUTES}
-    if "recipe" not in file.attrs:
-        return None, origin
-    if not np.array_equal(file.attrs.get("format_version"), FORMAT_VERSION):
-        raise HistoflowError(f"{name}: bag format {file.attrs.get('format_version')} needs a newer histoflow")
+def _read_hdf5(source: Path | bytes, name: object) -> tuple[np.ndarray, Tiles, Recipe | None, dict[str, Any]]:
     try:
-        return Recipe.model_validate_json(file.attrs["recipe"]), origin
+        with open_hdf5(source) as file:
+            arrays = (stored_array(file, key, name) for key in FEATURE_KEYS)
+            if (features := next((each for each in arrays if each is not None), None)) is None:
+                raise HistoflowError(f"{name}: no 'features' or 'feats' dataset")
+            places, (recipe, origin) = stored_array(file, "coords", name), _header(file, name)
+            values, coords = read_array(features, source), None if places is None else read_array(places, source)
+            tiles = Tiles(coords) if recipe else stated_tiles(origin, features, places, coords)
+            return np.atleast_2d(values) if tiles.pooled else values, tiles, recipe, origin
+    except HDF5_ERRORS as error:
+        raise HistoflowError(f"{name}: not a readable HDF5 bag: {one_line(error)}") from error
+
+
+def _header(file: h5py.File, name: object) -> tuple[Recipe | None, dict[str, Any]]:
+    origin = attributes(file)
+    version, recipe = origin.pop("format_version", None), origin.pop("recipe", None)
+    if recipe is None and (version is None or "recipe" not in file.attrs):
+        return None, origin
+    if not np.array_equal(version, FORMAT_VERSION):
+        raise HistoflowError(f"{name}: bag format {version} needs a newer histoflow")
+    try:
+        return Recipe.model_validate_json(recipe), origin
     except ValidationError as error:
         raise HistoflowError(f"{name}: its recipe is damaged") from error
 
 
-def _dataset(file: h5py.File, key: str, name: object) -> np.ndarray | None:
-    link = file.get(key, getlink=True)
-    if link is None:
-        return None
-    # HDF5 can point into other files, which would let a request read the server's disk.
-    dataset = file[key] if isinstance(link, h5py.HardLink) else None
-    if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
-        raise HistoflowError(f"{name}: '{key}' is not an array stored in this file")
-    if dataset.dtype.kind not in "fiu" or dataset.shape is None:
-        raise HistoflowError(f"{name}: '{key}' does not hold numbers")
-    if dataset.size > MOST_VALUES:
-        raise HistoflowError(f"{name}: '{key}' of shape {dataset.shape} is over the limit of {MOST_VALUES:,} values")
-    return dataset[()]
-
-
 def _numbers(source: object, what: str, values: Any, dtype: type) -> np.ndarray:
     try:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             array: np.ndarray = np.asarray(values, dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise HistoflowError(f"{source}: {what} must be rows of numbers, all of one length") from error

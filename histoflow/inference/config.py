@@ -5,7 +5,8 @@ from typing import Any, Literal
 from histoflow.catalog import Record
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
-from histoflow.features.recipe import Recipe, describe
+from histoflow.features.bags import Bag, made_by
+from histoflow.features.recipe import Recipe, same_recipe
 from histoflow.stats.calibration import Scaling
 
 FORMAT_VERSION = 1
@@ -17,11 +18,18 @@ class Input(Record):
     name: str
     width: int
     recipe: Recipe | None
+    encoder: str | None = None
+    """For another tool's bags: the encoder, if their files name it."""
     full_precision: bool = False
     """Trained on float32 features, and so extracts them that way from a raw slide."""
 
+    def takes(self, bag: Bag) -> bool:
+        """Where either names no encoder, only the width can tell."""
+        agreed = self.encoder == bag.encoder or not (self.encoder and bag.encoder)
+        return agreed and self.width == bag.features.shape[1] and same_recipe(self.recipe, bag.recipe)
+
     def __str__(self) -> str:
-        return f"{self.width} features from {describe(self.recipe)}"
+        return f"{self.width} features from {made_by(self.recipe, self.encoder)}"
 
 
 class Member(Record):

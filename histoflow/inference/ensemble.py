@@ -48,7 +48,7 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 
 
 def _alike(first: Input, second: Input) -> bool:
-    return same_recipe(first.recipe, second.recipe) and first.width == second.width
+    return same_recipe(first.recipe, second.recipe) and (first.width, first.encoder) == (second.width, second.encoder)
 
 
 def _require_same_question(first: ModelConfig, other: ModelConfig) -> None:

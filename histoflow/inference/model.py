@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from histoflow.errors import HistoflowError
-from histoflow.features.bags import Bag
-from histoflow.features.recipe import Recipe, describe, same_recipe
+from histoflow.features.bags import Bag, made_by
+from histoflow.features.recipe import Recipe
 from histoflow.inference.answers import Answers, calibrated, combined
 from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.nets.base import Packed
@@ -113,14 +113,14 @@ class Model:
 
     def input_for(self, bag: Bag, source: object, hint: str | None = None) -> Input:
         """The input that this bag was made for. `hint` names it where bags without a recipe cannot be told apart."""
-        width = bag.features.shape[1]
-        fitting = [each for each in self.config.inputs if same_recipe(each.recipe, bag.recipe) and each.width == width]
+        fitting = [each for each in self.config.inputs if each.takes(bag)]
         if not fitting:
-            wanted = " or ".join(map(str, self.config.inputs))
+            wanted, maker = " or ".join(map(str, self.config.inputs)), made_by(bag.recipe, bag.encoder)
             raise HistoflowError(
-                f"{source}: has {width} features from {describe(bag.recipe)}, but the model takes {wanted}"
+                f"{source}: has {bag.features.shape[1]} features from {maker}, but the model takes {wanted}"
             )
-        chosen = fitting if len(fitting) == 1 else [each for each in fitting if each.name == hint]
+        named = [each for each in fitting if bag.encoder and each.encoder] or fitting
+        chosen = named if len(named) == 1 else [each for each in named if each.name == hint]
         if not chosen:
             names = ", ".join(each.name for each in fitting)
             raise HistoflowError(f"{source}: has no recipe and could be for any of {names}; name its folder after one")

@@ -1,24 +1,36 @@
-"""Result files: CSV that is safe to open in a spreadsheet, and metrics under their logged names."""
+"""Result files: CSV and xlsx that are safe to open in a spreadsheet, and metrics under their logged names."""
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from histoflow.files import atomic_write
 from histoflow.stats.bootstrap import Estimate
 
-_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*$|[+/-]*$)")
+_FORMULA = re.compile(r"\s*+([=@]|[+-](?![\d.]*$|[+/-]*$))")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """Numbers are unrounded. Text that a spreadsheet would run gets a leading apostrophe, which `read_sheet` drops."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
     with atomic_write(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_as_text, columns))
-        writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+        csv.writer(file, lineterminator="\n").writerows(map(_as_text, cells) for cells in _grid(rows))
+
+
+def write_sheet(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """CSV, or a workbook if the name says so. Only there can a cell say that 007 or 12E3 is text."""
+    if path.suffix.lower() != ".xlsx":
+        write_csv(path, rows)
+        return
+    from openpyxl import Workbook
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for cells in _grid(rows):
+        sheet.append([_text_cell(sheet, cell) if isinstance(cell, str) else cell for cell in cells])
+    with atomic_write(path) as temporary:
+        book.save(temporary)
 
 
 def flat_metrics(scores: Mapping[str, Estimate]) -> dict[str, float | None]:
@@ -26,6 +38,19 @@ def flat_metrics(scores: Mapping[str, Estimate]) -> dict[str, float | None]:
     return {
         name + suffix: value for name, values in scores.items() for suffix, value in zip(suffixes, values, strict=True)
     }
+
+
+def _grid(rows: Sequence[Mapping[str, Any]]) -> Iterator[list[Any]]:
+    yield (columns := list(dict.fromkeys(column for row in rows for column in row)))
+    yield from ([row.get(column) for column in columns] for row in rows)
+
+
+def _text_cell(sheet: Any, text: str) -> Any:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", text))
+    cell.data_type, cell.number_format = "s", "@"  # openpyxl takes text that starts with = for a formula
+    return cell
 
 
 def _as_text(cell: Any) -> Any:

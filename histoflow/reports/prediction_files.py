@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from histoflow.cohorts.labels import is_missing, label_key, order_classes, tidy_labels
-from histoflow.cohorts.numbers import read_number
+from histoflow.cohorts.identities import ID_COLUMNS, PATIENT_COLUMNS
+from histoflow.cohorts.labels import label_key, order_classes, tidy_labels
 from histoflow.cohorts.question import MOST_CODES
 from histoflow.cohorts.sheets import Sheet, column_key, read_sheet
 from histoflow.cohorts.tables import Label, Table
@@ -19,11 +19,13 @@ from histoflow.inference.answers import Answer
 from histoflow.inference.predictions import Predictions, class_numbers
 from histoflow.stats.metrics import predicted_classes
 
+_LONGEST_TITLE = 200
+
 
 def read_predictions(path: Path, target: str, event: str | None = None) -> Predictions:
     """The labelled rows, in ID order. Of two classes, the positive one's column is enough."""
-    sheet = read_sheet(path, ("patient_id", "slide_id", "tile"))
-    id_column = next(name for name in ("tile", "patient_id", "slide_id") if sheet.has(name))
+    sheet = read_sheet(path, (*ID_COLUMNS, "tile"))
+    id_column = next(filter(sheet.has, ("tile", *PATIENT_COLUMNS, *ID_COLUMNS)))
     ids, (kind, labels, answer) = (
         sheet.column(id_column),
         _risks(sheet, target, event) if event else _columns(sheet, target),
@@ -87,7 +89,9 @@ def _risks(sheet: Sheet, time: str, event: str) -> tuple[Target, Sequence[Label 
 
 def _columns(sheet: Sheet, target: str) -> tuple[Target, Sequence[Label | None], Answer]:
     labels, calls = tidy_labels(sheet.column(target)), sheet.optional_column(f"{target}_pred")
-    scores = {name: _numbers(sheet, title) for title in sheet.header if (name := _class_of(title, target))}
+    spellings = {label_key(label): label for label in labels if label}
+    titles = {name: title for title in sheet.header if (name := _class_of(title, target))}
+    scores = {spellings.get(label_key(name), name): _numbers(sheet, title) for name, title in titles.items()}
     if not scores:
         if len(set(calls)) <= MOST_CODES and not sheet.has(f"{target}_low"):
             raise HistoflowError(f"{sheet.path}: no column named {target}_prob_<class>")
@@ -104,16 +108,11 @@ def _columns(sheet: Sheet, target: str) -> tuple[Target, Sequence[Label | None],
 
 
 def _class_of(title: str, target: str) -> str | None:
-    for end in range(len(title) - 1, 0, -1):
-        if title[end - 1] in "_ " and column_key(title[:end]) == column_key(f"{target}_prob"):
-            return title[end:]
-    return None
+    start = column_key(f"{target}_prob")
+    ends = (end for end in range(min(len(title) - 1, _LONGEST_TITLE), 0, -1) if title[end - 1] in "_ ")
+    return next((title[end:] for end in ends if column_key(title[:end]) == start), None)
 
 
 def _numbers(sheet: Sheet, title: str) -> np.ndarray:
-    values = []
-    for (number, _), cell in zip(sheet.lines, sheet.column(title), strict=True):
-        if (value := math.nan if is_missing(cell) else read_number(cell)) is None:
-            raise HistoflowError(f"{sheet.path}: line {number}: {title} '{cell}' is not a number")
-        values.append(value)
-    return np.array(values)
+    """NaN where one is missing."""
+    return np.array(sheet.numbers(title), float)

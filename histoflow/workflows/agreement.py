@@ -12,7 +12,7 @@ from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient
 from histoflow.cohorts.outlined import areas_of_class
 from histoflow.errors import HistoflowError
-from histoflow.features.bags import Bag, tile_side
+from histoflow.features.bags import Bag, in_pixels, tile_side
 from histoflow.inference.agreement import attention_score, high_attention_overlap, is_consistent
 from histoflow.inference.answers import Answers
 from histoflow.inference.explanation import slide_rows, usual_class
@@ -47,6 +47,8 @@ def read_tumours(folder: Path, bags: BagSet, names: Sequence[str]) -> dict[str, 
         bag = bags.bag(slide)
         if bag.coords is None:
             raise HistoflowError(f"{bags.files[slide]}: has no coords, so its attention cannot be set against outlines")
+        if bag.tile_microns and slide not in bags.mpps:
+            raise HistoflowError(f"{bags.files[slide]}: its coords are microns; give the slide's mpp in the table")
         drawn[slide] = read_slide_outlines(files, tuple(bag.origin.get("scanned_corner", (0, 0))))
     return areas_of_class(drawn, names, _TUMOUR, f"{folder}: say with --tumour")
 
@@ -66,7 +68,8 @@ def with_attention_scores(
         maps = [model.attention(case, place, usual_class(answers, place)) for place in range(len(targets))]
         slides = zip(patient.slide_ids, next(iter(case.bags.values())), slide_rows(case.bags, patient.id), strict=True)
         for slide, bag, own in (each for each in slides if each[0] in tumours):
-            covered = _covered(bag, tumours[slide], slide)
+            mpp = next(iter(bags.values())).mpps.get(slide)
+            covered = _covered(in_pixels(bag, mpp) if mpp else bag, tumours[slide], slide)
             rows.append({"patient_id": patient.id, "slide_id": slide, "tumour_share": float(covered.mean())})
             for prefix, attention in zip(prefixes, maps, strict=True):
                 overlap = high_attention_overlap(attention[own], covered)

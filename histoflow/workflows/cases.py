@@ -5,30 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histoflow.cohorts.cohort import join_cohort
 from histoflow.cohorts.covariates import Covariate
-from histoflow.cohorts.tables import Label, Table, read_table
+from histoflow.cohorts.source import TableSource
+from histoflow.cohorts.tables import Label
 from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
-from histoflow.features.bags import BAG_SUFFIXES, Bag, read_bag
+from histoflow.features.bags import BAG_SUFFIXES, Bag, is_bag, read_bag
+from histoflow.features.finding import without_companions
 from histoflow.inference.model import Model
 from histoflow.progress import progress_bar, say
 from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, slide_id_of
 from histoflow.slides.identity import content_digest
+from histoflow.workflows.slide_batch import Batch
 
 if TYPE_CHECKING:
     from histoflow.features.pipeline import Extracted
 
 
-@dataclass(frozen=True)
-class Cases:
-    patients: dict[str, tuple[str, ...]]
-    """Slide IDs by patient."""
-    files: dict[str, list[Path]]
-    """By slide ID: the slide, or a bag for each backbone."""
-    table: Table | None
-    mpps: dict[str, float]
-    excluded: dict[str, list[str]]
+class Cases(Batch[list[Path]]):
+    """A slide ID's files are the slide, or a bag for each backbone, or both."""
 
     def labels(self, target: Target) -> Mapping[str, Label] | None:
         """Outcomes in time are not copied, since their coding may need options that only `evaluate` has."""
@@ -58,37 +53,22 @@ class LoadedSlide:
         return not recorded or self.image is None or recorded == {content_digest(self.image)}
 
 
-def find_cases(paths: Sequence[Path], table_path: Path | None) -> Cases:
+def find_cases(paths: Sequence[Path], source: TableSource | Path | None) -> Cases:
     files: dict[str, list[Path]] = {}
-    for file in find_files(paths, SLIDE_SUFFIXES | BAG_SUFFIXES):
+    for file in without_companions(find_files(paths, SLIDE_SUFFIXES | BAG_SUFFIXES)):
         files.setdefault(slide_id_of(file), []).append(file)
+    if not files:
+        raise HistoflowError(f"{listed(paths)}: there are tiles' coordinates, but no features or slides")
     for slide_id, same in files.items():
         if len(slides := [file for file in same if not is_bag(file)]) > 1:
             raise HistoflowError(f"{slides[0]} and {slides[1]} have the same slide ID, '{slide_id}': rename one")
-    if table_path is None:
-        return Cases({slide: (slide,) for slide in files}, files, None, {}, {})
-    table = read_table(table_path, files)
-    cohort = join_cohort(table, [files], paths)
-    return Cases(
-        {patient.id: patient.slide_ids for patient in cohort.patients}, files, table, table.mpps(), cohort.excluded
-    )
-
-
-def is_bag(file: Path) -> bool:
-    return file.suffix.lower() in BAG_SUFFIXES
+    return Cases.joined(files, source, paths)
 
 
 def load_slide(model: Model, cases: Cases, slide_id: str) -> LoadedSlide:
     """From bag files, and from the slide itself for any input that they lack."""
     files = cases.files[slide_id]
-    bags: dict[str, Bag] = {}
-    sources: dict[str, Path] = {}
-    for file in filter(is_bag, files):
-        bag = read_bag(file)
-        name = model.input_for(bag, file, file.absolute().parent.name).name
-        if sources.setdefault(name, file) != file:
-            raise HistoflowError(f"{sources[name]} and {file} are two bags with the same slide ID: rename one")
-        bags[name] = bag
+    bags = _bags_by_input(model, list(filter(is_bag, files)))
     missing = [each for each in model.config.inputs if each.name not in bags]
     image = next((file for file in files if not is_bag(file)), None)
     if not missing:
@@ -98,3 +78,24 @@ def load_slide(model: Model, cases: Cases, slide_id: str) -> LoadedSlide:
     with progress_bar(slide_id) as report:
         extracted = model.extract(image, cases.mpps.get(slide_id), report)
     return LoadedSlide({name: each.bag for name, each in extracted.items()} | bags, image, extracted[missing[0].name])
+
+
+def _bags_by_input(model: Model, files: Sequence[Path]) -> dict[str, Bag]:
+    """A tool's folder may hold other encoders' bags too, which are passed over once the model has all of its own."""
+    names = {each.name for each in model.config.inputs}
+    bags: dict[str, Bag] = {}
+    sources: dict[str, Path] = {}
+    misfits = []
+    for file in files:
+        bag, folders = read_bag(file), (folder.name for folder in file.absolute().parents)
+        try:
+            name = model.input_for(bag, file, next((name for name in folders if name in names), None)).name
+        except HistoflowError as error:
+            misfits.append(error)
+            continue
+        if sources.setdefault(name, file) != file:
+            raise HistoflowError(f"{sources[name]} and {file} are two bags with the same slide ID: name one folder")
+        bags[name] = bag
+    if misfits and bags.keys() != names:
+        raise misfits[0]
+    return bags

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options
-from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
 
 
 @command
@@ -15,7 +15,7 @@ def compare(
     *,
     target: Annotated[str, "the label column, or the column of survival times; one at a time"],
     event: options.Event = None,
-    out: Annotated[PathLike | None, "also write the table to this CSV file"] = None,
+    out: Annotated[PathLike | None, "also write the table to this .csv or .xlsx file"] = None,
     positive: Annotated[str | None, "the positive class for AUPRC (default: the first file's last class)"] = None,
     against_first: Annotated[bool, "compare the first file with each other one, and not every pair"] = False,
     shared_only: Annotated[bool, "leave out patients who are not in every file"] = False,
@@ -27,11 +27,11 @@ def compare(
     paths = as_paths(files)
     if len(paths) < 2:
         raise HistoflowError("name at least two prediction files")
-    if out and (Path(out).suffix.lower() != ".csv" or Path(out).resolve() in map(Path.resolve, paths)):
-        raise HistoflowError(f"--out {out}: name a .csv file that is not one of those compared")
+    if out:
+        check_out_file(out, *paths, suffixes=options.SHEET_SUFFIXES)
 
     from histoflow.inference.comparison import compare_pairs
-    from histoflow.reports.files import write_csv
+    from histoflow.reports.files import write_sheet
     from histoflow.reports.prediction_files import aligned, read_predictions
 
     names = [f"{path} ({place + 1})" if paths.count(path) > 1 else str(path) for place, path in enumerate(paths)]
@@ -44,7 +44,7 @@ def compare(
         models, [(names[0], name) for name in names[1:]] if against_first else list(combinations(names, 2))
     )
     if out:
-        write_csv(Path(out), rows)
+        write_sheet(Path(out), rows)
     classes = models[names[0]].classes
     return {
         "target": target,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from annotated_types import Ge
 
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import Result, as_paths, as_words, check_model_name, command
 
 
@@ -32,6 +32,9 @@ def crossval(
     categorical: options.Categorical = (),
     set: options.Settings = (),
     seed: options.Seed = 0,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
     jobs: options.Jobs = None,
     ray: options.Ray = None,
@@ -48,13 +51,14 @@ def crossval(
 
     check_model_name(name)
     variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
-    data = read_bagged(Path(table), as_paths(features))
+    source = table_options.table_source(table, join, column, sheet)
+    data = read_bagged(source, as_paths(features))
     question, cohort = data.asked(
         Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
     )
     cohort, splits = fold_cohort(cohort, folds, seed)
     folder = Path(out) if out else None
-    check_out_folder(folder, Path(table))
+    check_out_folder(folder, *source.paths)
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.jobs import open_problem, run_crossval

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Result, Words, as_paths, as_words, command
 
 
@@ -23,6 +23,9 @@ def evaluate(
     tumour: Annotated[Words, "the class of outline that is tumour, if that is not plain; repeatable"] = (),
     tsne: Annotated[bool, "also plot the slide embeddings' t-SNE"] = False,
     different_people: Annotated[bool, "declare that nobody here was in training, even where an ID is the same"] = False,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
 ) -> Result:
     """Score a model on a labelled cohort.
@@ -36,7 +39,8 @@ def evaluate(
     from histoflow.workflows.inputs import check_out_folder, read_bagged
 
     folder = Path(out) if out else None
-    check_out_folder(folder, Path(table))
+    source = table_options.table_source(table, join, column, sheet)
+    check_out_folder(folder, *source.paths)
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
     model.require_patient_model(uri)
@@ -45,6 +49,6 @@ def evaluate(
         for t in model.config.targets
     ]
     model.config = model.config.model_copy(update={"targets": coded})
-    data = read_bagged(Path(table), as_paths(features))
+    data = read_bagged(source, as_paths(features))
     extras = Extras(as_words(by), differentials, Path(outlines) if outlines else None, as_words(tumour), tsne)
     return run_evaluation(model, located, data, as_words(target), extras, out=folder, different_people=different_people)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
 
 
@@ -16,6 +16,9 @@ def explain(
     table: Annotated[PathLike | None, "table that groups slides into patients, with labels, covariates and mpp"] = None,
     target: Annotated[str | None, "which of the model's targets to explain (default: the first)"] = None,
     show: Annotated[str | None, "the class to map (default: the positive one of two, or the predicted one)"] = None,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
 ) -> Result:
     """Draw tumour, attention and score maps, and pick tiles for a blinded review.
@@ -30,8 +33,9 @@ def explain(
     from histoflow.workflows.explaining import run_explanation
     from histoflow.workflows.inputs import check_out_folder
 
-    cases = find_cases(as_paths(inputs), Path(table) if table else None)
-    check_out_folder(Path(out), Path(table or out))
+    source = table_options.table_source(table, join, column, sheet)
+    cases = find_cases(as_paths(inputs), source)
+    check_out_folder(Path(out), *source.paths if source else ())
     refuse_to_lose_readings(Path(out))
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))

@@ -9,7 +9,7 @@ import numpy as np
 
 from histoflow.cohorts.sheets import column_key
 from histoflow.errors import HistoflowError, listed
-from histoflow.features.bags import Bag, tile_side
+from histoflow.features.bags import Bag, in_pixels, tile_side
 from histoflow.inference.answers import Answers
 from histoflow.inference.explanation import Explanation, explain_patient
 from histoflow.inference.model import Case, Model
@@ -41,10 +41,8 @@ class _SlideView:
     loaded: LoadedSlide
     explanation: Explanation
     rows: slice
-
-    @property
-    def bag(self) -> Bag:
-        return next(iter(self.loaded.bags.values()))
+    bag: Bag
+    """Its coords are level-0 pixels, or microns if the slide's scale is not known."""
 
 
 def run_explanation(
@@ -58,7 +56,7 @@ def run_explanation(
     classes, labels = target.classes or ["risk" if target.event else target.name], cases.labels(target) or {}
     shown = int(class_numbers([show], classes, "--show")[0]) if show else None
     review: list[ReviewTile] = []
-    scales: dict[str, float] = {}
+    scales: dict[str, float | None] = {}
 
     def explain_one(patient: str, covariates: Mapping[str, object]) -> Answers:
         loaded = [load_slide(model, cases, slide) for slide in cases.patients[patient]]
@@ -69,7 +67,7 @@ def run_explanation(
         # As in the paper, a patient known to be wrongly predicted gives no review tiles.
         reviewed = bool(target.classes) and labels.get(patient, predicted) == predicted
         for slide_id, each, rows in zip(cases.patients[patient], loaded, found.slices, strict=True):
-            view = _SlideView(slide_id, each, found, rows)
+            view = _SlideView(slide_id, each, found, rows, _placed(each, cases.mpps.get(slide_id)))
             _write_table(view, classes, out / slide_id / "tiles.csv")
             if view.bag.coords is None:
                 continue
@@ -77,7 +75,7 @@ def run_explanation(
             with Slide(each.image, 1.0) if each.image else nullcontext() as slide:
                 canvas = _canvas(view, slide)
                 _write_maps(view, canvas, slide, classes[found.shown], f"{slide_id}, {title}", out / slide_id)
-                scales[slide_id] = canvas.downsample
+                scales[slide_id] = None if view.bag.tile_microns else canvas.downsample
                 if slide and reviewed:
                     review.extend(
                         _review_tiles(
@@ -94,10 +92,20 @@ def run_explanation(
     return predict_patients(model, located, cases, explain_one, out / "predictions.csv", finish)
 
 
+def _placed(loaded: LoadedSlide, mpp: float | None) -> Bag:
+    bag = next(iter(loaded.bags.values()))
+    if bag.tile_microns and loaded.image:
+        with Slide(loaded.image, mpp) as slide:
+            mpp = slide.mpp
+    return in_pixels(bag, mpp) if mpp else bag
+
+
 def _write_table(view: _SlideView, classes: list[str], path: Path) -> None:
     found, coords = view.explanation, view.bag.coords
     columns = {"tile": np.arange(len(view.bag.features))}
-    if coords is not None:
+    if coords is not None and view.bag.tile_microns:
+        columns |= {"x_microns": coords[:, 0], "y_microns": coords[:, 1]}
+    elif coords is not None:
         columns |= {"x": coords[:, 0].round().astype(int), "y": coords[:, 1].round().astype(int)}
     columns |= {"attention": found.attention[view.rows]}
     columns |= {f"score_{name}": found.scores[view.rows, number] for number, name in enumerate(classes)}
@@ -112,7 +120,7 @@ def _write_table(view: _SlideView, classes: list[str], path: Path) -> None:
 
 def _canvas(view: _SlideView, slide: Slide | None) -> Canvas:
     coords = np.asarray(view.bag.coords)
-    side = tile_side(view.bag)
+    side = view.bag.tile_microns or tile_side(view.bag)
     if slide is None:
         return blank_canvas(coords, side)
     if (coords >= (slide.width, slide.height)).any() or not view.loaded.is_of_image():
@@ -140,6 +148,8 @@ def _write_maps(view: _SlideView, canvas: Canvas, slide: Slide | None, shown: st
         legend = f"rank of {shown} from the tile alone"
         layers["score"] = Layer("Score map", legend, coords, percentiles(found.scores[:, 0])[view.rows], "RdBu_r")
     save_panels(canvas, layers, title, folder)
+    if view.bag.tile_microns:  # QuPath would take them for pixels
+        return
     measurements = {"attention": attention, "attention rank": ranks, f"score {shown}": scores}
     save_geojson(folder / "tiles.geojson", coords - (slide.scanned_corner if slide else 0), canvas.side, measurements)
 

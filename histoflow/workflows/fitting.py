@@ -91,7 +91,9 @@ class Problem:
             covariates=task.covariates,
             calibrations=calibrations,
         )
-        own_input = Input(name=name, width=bags.width, recipe=bags.recipe, full_precision=bags.full_precision)
+        own_input = Input(
+            name=name, width=bags.width, recipe=bags.recipe, encoder=bags.encoder, full_precision=bags.full_precision
+        )
         config = ModelConfig(targets=list(self.question.targets), inputs=[own_input], members=[member])
         return Model(config, [Fitted(predictor, novelty)], {})
 

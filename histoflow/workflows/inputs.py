@@ -7,11 +7,13 @@ from pathlib import Path
 
 from histoflow.cohorts.bagset import CACHE_BYTES, BagSet
 from histoflow.cohorts.cohort import Cohort, Patient, join_cohort, slides_of
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.question import Asked, Question, read_question, site_columns
 from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import read_table
 from histoflow.errors import HistoflowError, listed
-from histoflow.features.folder import bag_files
+from histoflow.features.finding import find_bags
 from histoflow.files import digest_of
 from histoflow.progress import say
 
@@ -40,6 +42,7 @@ class Bagged:
         }
         for each in bags.values():
             each.refuse_copies(patients)
+            each.mpps = self.cohort.table.mpps() if each.in_microns else {}
         return bags
 
     def asked(self, asked: Asked) -> tuple[Question, Cohort]:
@@ -48,10 +51,10 @@ class Bagged:
         return question, question.labelled(question.joined(self.cohort))
 
 
-def read_bagged(table: Path, folders: Sequence[Path]) -> Bagged:
-    files = {folder.absolute(): bag_files(folder) for folder in folders}
+def read_bagged(table: TableSource | Path, folders: Sequence[Path]) -> Bagged:
+    files = {folder.absolute(): find_bags(folder) for folder in folders}
     available = list(files.values())
-    return Bagged(join_cohort(read_table(table, available[0]), available, folders), files)
+    return Bagged(join_cohort(read_table(table, set().union(*available)), available, folders), files)
 
 
 def cohort_digest(patients: Sequence[Patient], bags: Sequence[BagSet]) -> str:
@@ -66,7 +69,7 @@ def assignment_rows(
 ) -> list[dict[str, object]]:
     """A table that the commands take as it is, with each patient's split or fold in `column`."""
     table, names = cohort.table, [name for target in question.targets for name in target.cells(None)]
-    copied = [*site_columns(table, question), *table.columns(also)]
+    copied = [*site_columns(table, question), *filter(table.sheet.has, [SAME_PATIENT]), *table.columns(also)]
     taken = set(map(column_key, ("slide_id", "patient_id", column, *names, *(c.name for c in question.covariates))))
     others = {column_key(name): (name, table.subgroups(name)) for name in copied if column_key(name) not in taken}
     return [
@@ -90,12 +93,13 @@ def report_exclusions(excluded: Mapping[str, Sequence[str]]) -> dict[str, int]:
     return {reason: len(ids) for reason, ids in excluded.items()}
 
 
-def check_out_folder(out: Path | None, table: Path) -> None:
+def check_out_folder(out: Path | None, *tables: Path) -> None:
     """Before training, so that hours of it do not end in a folder that cannot be written."""
     if out is None:
         return
-    if table.resolve() in [(out / name).resolve() for name in _OUTPUT_TABLES]:
-        raise HistoflowError(f"--out {out} would overwrite the table {table}; choose another folder")
+    for table in tables:
+        if table.resolve() in [(out / name).resolve() for name in _OUTPUT_TABLES]:
+            raise HistoflowError(f"--out {out} would overwrite the table {table}; choose another folder")
     existing = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise HistoflowError(f"--out {out}: {existing} is not a folder that can be written to")

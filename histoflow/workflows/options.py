@@ -16,9 +16,13 @@ Result = dict[str, Any]
 """What a command returns, and prints with --json."""
 
 Table = Annotated[PathLike, "CSV, TSV or xlsx with slide_id, and patient_id if a patient has several slides"]
-Features = Annotated[Paths, "folder of bags; repeat it for an ensemble of several backbones"]
+Features = Annotated[
+    Paths, "folder of bags, from histoflow, CLAM, TRIDENT or STAMP; repeat it for an ensemble of several backbones"
+]
 Targets = Annotated[Words, "the table's label column, or several, as in origin,nature"]
-Time = Annotated[str | None, "for survival: the column of times to the event or to censoring"]
+Time = Annotated[
+    str | None, "for survival: the column of times to the event or to censoring; or two, the event's first"
+]
 Event = Annotated[str | None, "for survival: the column that says whether the event happened"]
 EventValue = Annotated[str | None, "the value that means the event, if that is not plain"]
 Covariates = Annotated[Words, "columns that the model takes beside the slides, as in age,sex"]
@@ -43,6 +47,8 @@ Device = Annotated[str, "auto, cpu, cuda or cuda:N"]
 Jobs = Annotated[int | None, Interval(ge=1, le=1024), "processes that share this machine's cores and GPUs"]
 Ray = Annotated[str | None, "spread the work over the Ray cluster at this HOST:PORT, or auto"]
 Uri = Annotated[PathLike, "models:/NAME/VERSION, models:/NAME@ALIAS, or a model's folder"]
+
+SHEET_SUFFIXES = (".csv", ".xlsx")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -80,10 +86,10 @@ def as_words(words: Words) -> list[str]:
     return [words] if isinstance(words, str) else list(words)
 
 
-def check_out_file(out: PathLike, table: PathLike | None) -> None:
-    if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
-        raise HistoflowError(f"--out {out}: name a .csv file")
-    if table and Path(out).resolve() == Path(table).resolve():
+def check_out_file(out: PathLike, *tables: PathLike | None, suffixes: Sequence[str] = (".csv",)) -> None:
+    if Path(out).suffix.lower() not in suffixes or Path(out).is_dir():
+        raise HistoflowError(f"--out {out}: name a {' or '.join(suffixes)} file")
+    if Path(out).resolve() in (Path(table).resolve() for table in tables if table):
         raise HistoflowError(f"--out {out} would overwrite the table; choose another file")
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
 
 
@@ -15,16 +15,20 @@ def predict(
         Paths, "slides or bags (images for a tile model, a table for a Cox model), or folders to search for them"
     ],
     *,
-    out: Annotated[PathLike, "the CSV file to write"],
+    out: Annotated[PathLike, "the .csv or .xlsx file to write"],
     table: Annotated[PathLike | None, "table that groups slides into patients, and gives covariates and mpp"] = None,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
 ) -> Result:
     """Predict for raw slides or bags: a row a slide or, with a table, a row a patient.
 
     A patient with a slide that fails gets no prediction, and is reported once the others are done.
     """
-    check_out_file(out, table)
     paths = as_paths(inputs)
+    tables = [*([table] if table else ()), *(as_paths(join) if join else ())]
+    check_out_file(out, *paths, *tables, suffixes=options.SHEET_SUFFIXES)
     if absent := [path for path in paths if not path.exists()]:
         raise HistoflowError(f"{absent[0]}: no such file or folder")
 
@@ -41,8 +45,9 @@ def predict(
         if isinstance(model, TilModel):
             raise HistoflowError(f"{uri}: this model gives the lymphocyte index; use `histoflow til`")
         if isinstance(model, CoxModel):
-            check_out_file(out, paths[0])
-            return run_cox_prediction(model, located, [*paths, *([Path(table)] if table else [])], Path(out))
+            source = table_options.table_source(paths[0], [*paths[1:], *tables], column, sheet)
+            return run_cox_prediction(model, located, source, Path(out))
         if model.config.unit == "tile":
             return run_tile_prediction(model, located, paths, Path(out))
-        return run_prediction(model, located, find_cases(paths, Path(table) if table else None), Path(out))
+        cases = find_cases(paths, table_options.table_source(table, join, column, sheet))
+        return run_prediction(model, located, cases, Path(out))

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from histoflow.cohorts.records import read_records
+from histoflow.cohorts.source import TableSource
+from histoflow.cohorts.tables import read_records
 from histoflow.cohorts.tile_folders import slides_by_name
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
 from histoflow.features.images import IMAGE_SUFFIXES, Tile
@@ -15,12 +16,14 @@ from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
 from histoflow.progress import progress_bar, say
-from histoflow.reports.files import write_csv
+from histoflow.reports.files import write_sheet
 from histoflow.slides.finding import find_files
 from histoflow.tracking.models import Located
 from histoflow.workflows.cases import Cases, load_slide
 from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
+
+A = TypeVar("A")
 
 
 def run_prediction(model: Model, located: Located, cases: Cases, out: Path) -> Result:
@@ -58,41 +61,48 @@ def predict_patients(
         details |= {"imputed": [imputed[patient] for patient in found]} if model.config.covariates else {}
         columns = [None if own is None else [own.get(patient) for patient in found] for own in labels]
         predictions = CohortPredictions.of(model.config, list(found), stacked(list(found.values())), columns, details)
-        write_csv(out, rows := [row | {"model_id": located.model_id} for row in predictions.rows()])
-    result: Result = {"model_uri": located.pinned_uri, "predictions": rows, "failed": failures, "excluded": excluded}
-    result |= {"out": str(out.absolute()) if rows else None} | finish()
-    if failures:
-        raise PartialFailureError(batch_failure(list(failures.values()), len(cases.patients), "patients"), result)
-    return result
+        rows = predictions.rows()
+    return _unless_failed(_written(rows, located, out) | {"excluded": excluded} | finish(), failures)
 
 
 def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: Path) -> Result:
     files = find_files(paths, IMAGE_SUFFIXES)
     tiles = [Tile(file, str(file), slide) for file, slide in zip(files, slides_by_name(files), strict=True)]
     predictions = CohortPredictions.of(model.config, [tile.name for tile in tiles], classify_tiles(model, tiles))
-    rows = [row | {"model_id": located.model_id} for row in replace(predictions, id_column="tile").rows()]
-    write_csv(out, rows)
-    return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute())}
+    return _written(replace(predictions, id_column="tile").rows(), located, out)
 
 
-def run_cox_prediction(model: CoxModel, located: Located, tables: list[Path], out: Path) -> Result:
-    records = read_records(tables, model.terms[0].name)
-    columns = {term.name: records.values(term, averaged=term.name == model.marker) for term in model.terms}
-    rows, failures = [], {}
-    for patient in records.patients:
+def run_cox_prediction(model: CoxModel, located: Located, source: TableSource, out: Path) -> Result:
+    table = read_records(source, model.terms[0].name)
+    columns = {t.name: t.read_pooled(table) if t.name == model.marker else t.read(table) for t in model.terms}
+
+    def predict_one(patient: str) -> Result:
         try:
-            answer = model.answer({name: own.get(patient) for name, own in columns.items()})
-            rows.append({"patient_id": patient} | answer | {"model_id": located.model_id})
+            return model.answer({name: own.get(patient) for name, own in columns.items()})
         except HistoflowError as error:
-            failures[patient] = f"{tables[0]}: {patient}: {error}"
-    write_csv(out, rows)
-    result = {"model_uri": located.pinned_uri, "predictions": rows, "failed": failures, "out": str(out.absolute())}
+            raise HistoflowError(f"{table.path}: {patient}: {error}") from None
+
+    found, failures = _each(sorted(set(table.patient_ids)), predict_one)
+    rows = [{"patient_id": patient} | answer for patient, answer in found.items()]
+    return _unless_failed(_written(rows, located, out), failures)
+
+
+def _written(rows: list[Result], located: Located, out: Path) -> Result:
+    rows = [row | {"model_id": located.model_id} for row in rows]
+    if rows:
+        write_sheet(out, rows)
+    return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute()) if rows else None}
+
+
+def _unless_failed(result: Result, failures: Mapping[str, str]) -> Result:
+    result = result | {"failed": failures}
     if failures:
-        raise PartialFailureError(batch_failure(list(failures.values()), len(records.patients), "patients"), result)
+        total = len(failures) + len(result["predictions"])
+        raise PartialFailureError(batch_failure(list(failures.values()), total, "patients"), result)
     return result
 
 
-def _each(patients: list[str], predict_one: Callable[[str], Answers]) -> tuple[dict[str, Answers], dict[str, str]]:
+def _each(patients: list[str], predict_one: Callable[[str], A]) -> tuple[dict[str, A], dict[str, str]]:
     found, failures = {}, {}
     with progress_bar("Predicting") as report:
         for done, patient in enumerate(patients, 1):

@@ -1,28 +1,39 @@
-"""Slides that were named on the command line, joined to their table."""
+"""Files that were named on the command line, joined to their table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, Self, TypeVar
 
 from histoflow.cohorts.cohort import join_cohort
+from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import Table, read_table
 from histoflow.slides.finding import find_slides
 
+F = TypeVar("F")
+
 
 @dataclass(frozen=True)
-class SlideBatch:
-    files: dict[str, Path]
+class Batch(Generic[F]):
+    files: dict[str, F]
     """By slide ID. With a table, those that it lists."""
     patients: dict[str, tuple[str, ...]]
+    """Slide IDs by patient."""
     table: Table | None
     mpps: dict[str, float]
     excluded: dict[str, list[str]]
 
     @classmethod
-    def read(cls, paths: list[Path], table_path: Path | None) -> "SlideBatch":
-        files = find_slides(paths)
-        if table_path is None:
+    def joined(cls, files: dict[str, F], source: TableSource | Path | None, found_in: Sequence[Path]) -> Self:
+        if source is None:
             return cls(files, {slide: (slide,) for slide in files}, None, {}, {})
-        cohort = join_cohort(read_table(table_path, files), [files], paths)
+        cohort = join_cohort(read_table(source, files), [files], found_in)
         patients = {patient.id: patient.slide_ids for patient in cohort.patients}
         listed = {slide: files[slide] for slides in patients.values() for slide in slides}
         return cls(listed, patients, cohort.table, cohort.table.mpps(), cohort.excluded)
+
+
+class SlideBatch(Batch[Path]):
+    @classmethod
+    def read(cls, paths: list[Path], source: TableSource | None) -> Self:
+        return cls.joined(find_slides(paths), source, paths)

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
-from histoflow.workflows import options
-from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_model_name, command
+from histoflow.workflows import options, table_options
+from histoflow.workflows.options import PathLike, Result, Words, as_words, check_model_name, command
 
 
 @command
 def survival(
     table: Annotated[PathLike, "CSV, TSV or xlsx with a row a patient, or a row a slide and patient_id"],
     *,
-    time: Annotated[str, "the column of times to the event or to censoring"],
+    time: Annotated[str, "the column of times to the event or to censoring; or two, the event's first"],
     event: Annotated[str, "the column that says whether the event happened"],
     out: Annotated[PathLike, "folder for report.html, its tables and its figures"],
     covariates: Annotated[Words, "columns for the Cox model, as in age,stage"] = (),
@@ -25,8 +25,9 @@ def survival(
     event_value: options.EventValue = None,
     categorical: Annotated[Words, "read these columns as classes, though they are numbers"] = (),
     reference: Annotated[Words, "a column's reference level, as in stage=I; repeatable"] = (),
-    join: Annotated[Paths, "a further table, such as the output of `til`; repeatable"] = (),
-    id: Annotated[str | None, "the column of patient IDs, if it has an unusual name"] = None,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     name: Annotated[str | None, "register the Cox model as a new version of this model"] = None,
     seed: Annotated[int, options.SEEDS, "seeds resampling and permutation"] = 0,
 ) -> Result:
@@ -40,11 +41,10 @@ def survival(
 
     from histoflow.workflows.prognosis.cohort import Columns, read_cohort
 
-    paths = [Path(table).expanduser(), *(as_paths(join) if join else [])]
     columns = Columns(
-        time, event, event_value, as_words(covariates), marker, against, as_words(categorical), as_words(reference), id
+        time, event, event_value, as_words(covariates), marker, against, as_words(categorical), as_words(reference)
     )
-    cohort = read_cohort(paths, columns)
+    cohort = read_cohort(table_options.table_source(table, join, column, sheet), columns)
 
     from histoflow.workflows.prognosis.running import run_survival
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_out_file, command
 
 
@@ -21,19 +21,23 @@ def til(
     manual: Annotated[str | None, "a column of manual densities, to correlate the index with"] = None,
     outlines: Annotated[PathLike | None, "folder of lymphocyte outlines, to score attention against"] = None,
     outlined: Annotated[Words, "the class of outline that is lymphocytes, if that is not plain; repeatable"] = (),
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
 ) -> Result:
     """Give each slide and patient the share of lesion tiles that hold lymphocytes, with a map.
 
     Finished slides are skipped when it is run again. A slide that fails is reported once the others are done.
     """
-    check_out_file(out, table)
+    source = table_options.table_source(table, join, column, sheet)
+    check_out_file(out, *source.paths if source else ())
     if (by or manual) and not table:
         raise HistoflowError("--by and --manual name columns of --table")
 
     from histoflow.workflows.slide_batch import SlideBatch
 
-    batch = SlideBatch.read(as_paths(slides), Path(table) if table else None)
+    batch = SlideBatch.read(as_paths(slides), source)
 
     from histoflow.hardware import pick_device
     from histoflow.inference.kinds import load_any

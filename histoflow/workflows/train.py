@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import Result, as_paths, as_words, check_model_name, command
 
 
@@ -28,6 +28,9 @@ def train(
     categorical: options.Categorical = (),
     set: options.Settings = (),
     seed: options.Seed = 0,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
     jobs: options.Jobs = None,
     ray: options.Ray = None,
@@ -44,13 +47,14 @@ def train(
 
     check_model_name(name)
     variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
-    data = read_bagged(Path(table), as_paths(features))
+    source = table_options.table_source(table, join, column, sheet)
+    data = read_bagged(source, as_paths(features))
     question, cohort = data.asked(
         Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
     )
     cohort, split = split_cohort(cohort, seed)
     folder = Path(out) if out else None
-    check_out_folder(folder, Path(table))
+    check_out_folder(folder, *source.paths)
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.jobs import open_problem, run_training

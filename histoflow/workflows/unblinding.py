@@ -17,7 +17,7 @@ from histoflow.stats.contingency import chi_square
 from histoflow.stats.paired import holm
 from histoflow.workflows.options import Result
 
-_NOT_FEATURES = ("", "tile", "note", "notes", "comment", "comments", "reviewer", "date")
+_NOT_FEATURES = ("", "tile", "note", "notes", "comment", "comments", "remark", "remarks", "reader", "reviewer", "date")
 
 
 def run_unblinding(key_path: Path, sheets: Sequence[Path], out: Path) -> Result:

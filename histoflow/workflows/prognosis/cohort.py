@@ -11,9 +11,9 @@ from histoflow.cohorts.covariates import Covariate, level_covariate
 from histoflow.cohorts.follow_up import FollowUp, read_follow_up
 from histoflow.cohorts.labels import label_key, order_levels
 from histoflow.cohorts.question import holds_numbers
-from histoflow.cohorts.records import Records, read_records
 from histoflow.cohorts.sheets import column_key
-from histoflow.cohorts.tables import Value
+from histoflow.cohorts.source import TableSource
+from histoflow.cohorts.tables import Table, Value, read_records
 from histoflow.errors import HistoflowError, listed
 
 
@@ -28,7 +28,6 @@ class Columns(NamedTuple):
     against: str | None
     categorical: list[str]
     references: list[str]
-    id: str | None
 
 
 @dataclass(frozen=True)
@@ -57,10 +56,12 @@ class SurvivalCohort:
         return HistoflowError(f"{self.paths[0]}: {cause}")
 
 
-def read_cohort(paths: list[Path], columns: Columns) -> SurvivalCohort:
-    records = read_records(paths, columns.time, columns.id)
-    table = records.table_with(columns.time)
-    found, everyone = read_follow_up(table, columns.time, columns.event, columns.event_value), records.patients
+def read_cohort(source: TableSource, columns: Columns) -> SurvivalCohort:
+    table = read_records(source, columns.event)
+    found, everyone = (
+        read_follow_up(table, columns.time, columns.event, columns.event_value),
+        sorted(set(table.patient_ids)),
+    )
     # By outcome first, so that neither the order of rows nor the names of patients move a seeded result.
     follow_up = {patient: found[patient] for patient in sorted(found.keys() & everyone, key=lambda p: (found[p], p))}
     if not any(own.event for own in follow_up.values()):
@@ -72,13 +73,14 @@ def read_cohort(paths: list[Path], columns: Columns) -> SurvivalCohort:
     columns = columns._replace(covariates=covariates, categorical=table.columns(columns.categorical))
     names = [*covariates, *special]
     _check_names(names, columns)
-    variables = {name: _variable(records, name, columns) for name in names}
-    values = {name: _values(records, each, averaged=name in special) for name, each in variables.items()}
+    variables = {name: _variable(table, name, columns) for name in names}
+    values = {name: _values(table, each, averaged=name in special) for name, each in variables.items()}
     excluded = {f"no {columns.time} or {columns.event}": [patient for patient in everyone if patient not in follow_up]}
     excluded |= {f"no {name} (only where it is used)": sorted(follow_up.keys() - values[name].keys()) for name in names}
     excluded = {reason: ids for reason, ids in excluded.items() if ids}
-    cohort = SurvivalCohort(columns, paths, records.id_column, follow_up, variables, values, frozenset(), excluded)
-    parts = records.table_with("split").splits() or {}
+    id_column = "patient_id" if table.has_patients else None
+    cohort = SurvivalCohort(columns, source.paths, id_column, follow_up, variables, values, frozenset(), excluded)
+    parts = table.splits() or {}
     split = replace(cohort, tested=frozenset(patient for patient in follow_up if parts.get(patient) == "test"))
     # A model's risks exist for its test patients alone, who are then the whole cohort.
     return split if split.having(*names) and split.having(*names, test=True) else cohort
@@ -95,8 +97,8 @@ def _check_names(names: list[str], columns: Columns) -> None:
         raise HistoflowError(f"--categorical and --reference take the analysis's columns, and '{stray[0]}' is not one")
 
 
-def _variable(records: Records, name: str, columns: Columns) -> Covariate:
-    table, key = records.table_with(name), column_key(name)
+def _variable(table: Table, name: str, columns: Columns) -> Covariate:
+    key = column_key(name)
     wanted = [text.partition("=")[2] for text in columns.references if column_key(text.partition("=")[0]) == key]
     if not wanted and key not in map(column_key, columns.categorical) and holds_numbers(table, name, 0):
         return Covariate(name=name)
@@ -108,7 +110,7 @@ def _variable(records: Records, name: str, columns: Columns) -> Covariate:
     )
 
 
-def _values(records: Records, variable: Covariate, *, averaged: bool) -> Mapping[str, Value]:
-    found = records.values(variable, averaged=averaged)
+def _values(table: Table, variable: Covariate, *, averaged: bool) -> Mapping[str, Value]:
+    found = variable.read_pooled(table) if averaged else variable.read(table)
     spellings = {value: variable.parsed(value) for value in set(found.values())} if variable.levels else {}
     return {patient: spellings.get(value) or value for patient, value in found.items()}

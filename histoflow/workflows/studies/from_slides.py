@@ -1,7 +1,7 @@
 """The steps of a study that read slides: its detector, its bags, and backbones fine-tuned on inherited labels."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -42,7 +42,7 @@ class StudySlides:
     @classmethod
     def checked(cls, plan: Plan) -> "StudySlides":
         found = find_slides(plan.slides)
-        table = read_table(plan.table, found)
+        table = read_table(plan.source, found)
         check_before_extraction(plan, table, found)
         models = [*plan.backbones, *(plan.detector.models if plan.detector else ())]
         if stray := [text for text in plan.weights if "=" not in text or text not in weights_for(plan.weights, models)]:
@@ -82,7 +82,7 @@ class StudySlides:
         plan = steps.plan
         out = steps.out / "features" / ("" if len(plan.backbones) > 1 else plan.inputs[0])
         try:
-            result = _extract(
+            result = self._extract(
                 steps,
                 list(self.files.values()),
                 out,
@@ -109,7 +109,7 @@ class StudySlides:
         ]
         with locate_model(tuned["model_uri"]) as located:
             (weights,) = located.folder.glob("recipe/*.safetensors")
-            _extract(steps, slides, steps.out / "features" / name, [base], [str(weights)], detector)
+            self._extract(steps, slides, steps.out / "features" / name, [base], [str(weights)], detector)
         return steps.out / "features" / name
 
     def _finetune(self, steps: Steps, name: str, base: str, cases: StudyCases, plain: Path) -> Result:
@@ -144,26 +144,29 @@ class StudySlides:
     def _outlined(self, steps: Steps) -> Path:
         """The detector learns from no external cohort, and from no patient whom the table marks for testing."""
         tested = {patient for patient, part in (self.table.splits() or {}).items() if part == "test"}
-        allowed, mpps = cohort_members(steps.plan, self.table)[DEVELOPMENT] - tested, self.table.mpps()
-        pairs, path = zip(self.table.slide_ids, self.table.patient_ids, strict=True), steps.out / "cohorts/detector.csv"
-        write_csv(path, [{"slide_id": s, "patient_id": p, "mpp": mpps.get(s)} for s, p in pairs if s and p in allowed])
+        allowed = cohort_members(steps.plan, self.table)[DEVELOPMENT] - tested
+        return self._write_slides(allowed, steps.out / "cohorts/detector.csv")
+
+    def _write_slides(self, patients: Collection[str], path: Path) -> Path:
+        pairs, mpps = zip(self.table.slide_ids, self.table.patient_ids, strict=True), self.table.mpps()
+        write_csv(path, [{"slide_id": s, "patient_id": p, "mpp": mpps.get(s)} for s, p in pairs if s and p in patients])
         return path
 
-
-def _extract(
-    steps: Steps, slides: list[Path], out: Path, backbones: list[str], weights: list[str], detector: Result | None
-) -> Result:
-    """Not a recorded step: extraction resumes by itself, and notices a slide that has changed."""
-    say("== features")
-    common: Result = steps.plan.extraction.model_dump() | {"table": steps.plan.table, "device": steps.device}
-    return extract(
-        slides,
-        out=out,
-        backbone=backbones,
-        weights=weights,
-        detector=detector["model_uri"] if detector else None,
-        **common,
-    )
+    def _extract(
+        self,
+        steps: Steps,
+        slides: list[Path],
+        out: Path,
+        backbones: list[str],
+        weights: list[str],
+        detector: Result | None,
+    ) -> Result:
+        """Not a recorded step: extraction resumes by itself, and notices a slide that has changed."""
+        say("== features")
+        table = self._write_slides(set(self.table.patient_ids), steps.out / "cohorts/slides.csv")
+        common: Result = steps.plan.extraction.model_dump() | {"table": table, "device": steps.device}
+        uri = detector["model_uri"] if detector else None
+        return extract(slides, out=out, backbone=backbones, weights=weights, detector=uri, **common)
 
 
 def weights_for(weights: Sequence[str], models: Sequence[str]) -> list[str]:

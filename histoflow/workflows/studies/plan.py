@@ -10,10 +10,12 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from histoflow.catalog import Record, read_yaml, shipped_or_own, validated
 from histoflow.cohorts.question import Asked
+from histoflow.cohorts.source import TableSource
 from histoflow.errors import HistoflowError, listed
 from histoflow.nets.predictor import network_class
 from histoflow.training.variants import Variant, load_variant
 from histoflow.workflows.options import PathLike, check_model_name
+from histoflow.workflows.table_options import table_source
 
 FINETUNED = "-finetuned"
 
@@ -34,6 +36,23 @@ Folders = Annotated[list[Path], BeforeValidator(_as_list)]
 
 class Section(Record):
     model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+def _as_assignments(value: Any) -> Any:
+    return [f"{ours}={theirs}" for ours, theirs in value.items()] if isinstance(value, dict) else _as_list(value)
+
+
+class Tabled(Section):
+    """A study's table, with the options that commands have for it."""
+
+    table: Path
+    join: Folders = []
+    column: Annotated[list[Text], BeforeValidator(_as_assignments)] = []
+    sheet: Texts = []
+
+    @property
+    def source(self) -> TableSource:
+        return table_source(self.table, self.join, self.column, self.sheet)
 
 
 class Extraction(Section):
@@ -79,10 +98,9 @@ class Entry(NamedTuple):
     covariates: list[str]
 
 
-class Plan(Section):
+class Plan(Tabled):
     name: str
     description: str = ""
-    table: Path
     target: Texts
     covariates: Texts = []
     categorical: Texts = []
@@ -194,6 +212,7 @@ def _anchored(plan: Plan, home: Path) -> Plan:
     detector = plan.detector
     changes = {
         "table": place(plan.table),
+        "join": list(map(place, plan.join)),
         "outlines": place(plan.outlines),
         "slides": list(map(place, plan.slides)),
         "features": list(map(place, plan.features)),

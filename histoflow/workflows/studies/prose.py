@@ -5,9 +5,8 @@ from importlib import metadata
 from pathlib import Path
 from statistics import median
 
-from histoflow.features.bags import read_header
-from histoflow.features.folder import bag_files
-from histoflow.features.recipe import describe
+from histoflow.features.bags import made_by, read_bag
+from histoflow.features.finding import find_bags
 from histoflow.inference.agreement import HIGH_ATTENTION_SHARE
 from histoflow.reports.pages import interval
 from histoflow.slides.tiling import LEAST_TISSUE_SHARE
@@ -42,7 +41,8 @@ def methods(
         " Intervals reflect the sampling of test patients, not the variation between training runs. "
         f"Software: histoflow {__version__}, {versions}."
     )
-    parts = _features(plan, detector, folders), _design(plan, cases), _training(plan), _further(plan, cases)
+    slide = cases.flows[0].parts["train"][0].slide_ids[0]
+    parts = _features(plan, detector, folders, slide), _design(plan, cases), _training(plan), _further(plan, cases)
     return [*(" ".join(sentences) for sentences in parts), statistics]
 
 
@@ -75,10 +75,11 @@ def _cohort_findings(cohort: Result, reference: str) -> Iterator[str]:
         yield "With so few patients, bootstrap intervals are too narrow, most of all near an AUROC of 1."
 
 
-def _features(plan: Plan, detector: Result | None, folders: Mapping[str, Path]) -> Iterator[str]:
-    recipes = {name: read_header(next(iter(bag_files(folder).values())))[0] for name, folder in folders.items()}
+def _features(plan: Plan, detector: Result | None, folders: Mapping[str, Path], slide: str) -> Iterator[str]:
+    bags = {name: read_bag(find_bags(folder)[slide]) for name, folder in folders.items()}
+    recipes = {name: bag.recipe for name, bag in bags.items()}
     if plan.features:
-        sources = "; ".join(f"{name}, from {describe(recipe)}" for name, recipe in recipes.items())
+        sources = "; ".join(f"{name}, from {made_by(bag.recipe, bag.encoder)}" for name, bag in bags.items())
         yield f"Existing tile features were used: {sources}."
         return
     settings = plan.extraction

@@ -26,7 +26,7 @@ from histoflow.workflows.studies.cases import (
     write_cohort,
 )
 from histoflow.workflows.studies.from_slides import StudySlides
-from histoflow.workflows.studies.plan import FINETUNED, Entry, Plan
+from histoflow.workflows.studies.plan import FINETUNED, Entry, Plan, Tabled
 from histoflow.workflows.studies.report import Outcome, write_report
 from histoflow.workflows.studies.steps import Steps
 from histoflow.workflows.train import train
@@ -37,12 +37,10 @@ ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* ti
 
 def run_study(plan: Plan, out: Path, device: str) -> Result:
     pick_device(device)
-    check_out_folder(out, plan.table)
-    if plan.table.resolve().is_relative_to((out / "cohorts").resolve()):
-        raise HistoflowError(f"--out {out} would overwrite the table {plan.table}; choose another folder")
+    check_study_folder(plan, out)
     slides = StudySlides.checked(plan) if plan.slides else None
     if not slides:
-        cohort = read_bagged(plan.table, plan.features).cohort
+        cohort = read_bagged(plan.source, plan.features).cohort
         check_before_extraction(plan, cohort.table, slides_of(cohort.patients))
     with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
         run.log_params("job", {"command": "study", "name": plan.name, "trials": plan.trials, "seed": plan.seed})
@@ -52,7 +50,7 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
         folders, failures = (
             slides.bags(steps, detector) if slides else (dict(zip(plan.inputs, plan.features, strict=True)), {})
         )
-        cases = sort_cases(plan, read_bagged(plan.table, list(folders.values())), failures)
+        cases = sort_cases(plan, read_bagged(plan.source, list(folders.values())), failures)
         run.log_dataset(plan.table, cases.digest, "training")
         if slides:
             for name in plan.finetuned:
@@ -66,6 +64,12 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
         message = f"the report is written, but {batch_failure(faults, len(slides.files), 'slides')}"
         raise PartialFailureError(message, result | {"failed": failures})
     return result
+
+
+def check_study_folder(plan: Tabled, out: Path) -> None:
+    check_out_folder(out, *plan.source.paths)
+    if inside := [path for path in plan.source.paths if path.resolve().is_relative_to((out / "cohorts").resolve())]:
+        raise HistoflowError(f"--out {out} would overwrite the table {inside[0]}; choose another folder")
 
 
 def _models(steps: Steps, cases: StudyCases, folders: dict[str, Path]) -> dict[str, Outcome]:

@@ -14,6 +14,8 @@ from histoflow.workflows.prognosis.cohort import Columns, read_cohort
 from histoflow.workflows.slide_batch import SlideBatch
 from histoflow.workflows.studies.til_plan import Endpoint, TilPlan
 
+_REWRITTEN = frozenset(map(column_key, ("slide_id", "patient_id", "split", "")))
+
 
 @dataclass(frozen=True)
 class TilCases:
@@ -26,14 +28,12 @@ class TilCases:
     @classmethod
     def read(cls, plan: TilPlan) -> "TilCases":
         """Outcomes are read now, so that a fault in them shows before days of training."""
-        batch = SlideBatch.read(plan.slides, plan.table)
+        batch = SlideBatch.read(plan.slides, plan.source)
         assert batch.table
         cases = cls(plan, batch, batch.table)
         for each in cases.endpoints().values():
             covariates = cases.present(*cases.table.columns(plan.covariates))
-            read_cohort(
-                [plan.table], Columns(each.time, each.event, each.event_value, covariates, None, None, [], [], None)
-            )
+            read_cohort(plan.source, Columns(each.time, each.event, each.event_value, covariates, None, None, [], []))
         return cases
 
     def present(self, *names: str | None) -> list[str]:
@@ -43,9 +43,8 @@ class TilCases:
         return [name for name in names if name and self.table.sheet.has(name)]
 
     def endpoints(self) -> dict[str, Endpoint]:
-        return {
-            name: each for name, each in self.plan.endpoints.items() if len(self.present(each.time, each.event)) == 2
-        }
+        columns = {name: [*self.table.columns(each.time), each.event] for name, each in self.plan.endpoints.items()}
+        return {name: self.plan.endpoints[name] for name, own in columns.items() if self.present(*own) == own}
 
     def drawn_split(self) -> Mapping[str, str]:
         """The table's, or else one by patient within each grade, which both stages then share."""
@@ -77,13 +76,16 @@ class TilCases:
         """The user's table, with this split."""
         sheet = self.table.sheet
         rows = [
-            {
+            {"slide_id": slide, "patient_id": patient}
+            | {
                 title: cell
                 for title, cell in zip(sheet.header, cells, strict=True)
-                if column_key(title) not in ("split", "")
+                if column_key(title) not in _REWRITTEN
             }
             | ({"split": parts.get(patient)} if parts else {})
-            for patient, (_, cells) in zip(self.table.patient_ids, sheet.lines, strict=True)
+            for slide, patient, (_, cells) in zip(
+                self.table.slide_ids, self.table.patient_ids, sheet.lines, strict=True
+            )
             if patients is None or patient in patients
         ]
         write_csv(path, rows)

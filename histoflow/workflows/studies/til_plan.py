@@ -1,14 +1,14 @@
 """The YAML file of a lymphocyte study, from tiles to nomogram."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from histoflow.catalog import read_yaml, validated
 from histoflow.errors import HistoflowError
 from histoflow.workflows.options import check_model_name
-from histoflow.workflows.studies.plan import Folders, Section, Text, Texts
+from histoflow.workflows.studies.plan import Folders, Section, Tabled, Text, Texts
 
 
 class Stage(Section):
@@ -26,11 +26,10 @@ class Endpoint(Section):
     times: list[float] = []
 
 
-class TilPlan(Section):
-    kind: Literal["til"]
+class TilPlan(Tabled):
+    kind: Annotated[Literal["til"], BeforeValidator(lambda kind: str(kind).lower())]
     name: str
     description: str = ""
-    table: Path
     slides: Folders = Field(min_length=1)
     tiles: Path | None = None
     """Holds the folders `lesion` and `til`."""
@@ -58,7 +57,7 @@ class TilPlan(Section):
 
 
 def is_til_study(path: Path) -> bool:
-    return read_yaml(path).get("kind") == "til"
+    return str(read_yaml(path).get("kind")).lower() == "til"
 
 
 def read_til_plan(path: Path, given: dict[str, Any]) -> TilPlan:
@@ -76,4 +75,5 @@ def read_til_plan(path: Path, given: dict[str, Any]) -> TilPlan:
     ):
         check_model_name(f"{plan.name}-{name}")
     places = {key: home / own.expanduser() for key in ("table", "tiles", "outlines") if (own := getattr(plan, key))}
-    return plan.model_copy(update=places | {"slides": [home / folder.expanduser() for folder in plan.slides]})
+    lists = {key: [home / each.expanduser() for each in getattr(plan, key)] for key in ("slides", "join")}
+    return plan.model_copy(update=places | lists)

@@ -6,16 +6,15 @@ from pathlib import Path
 from histoflow.cohorts.outlined import OUTSIDE, WITHIN
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.tile_folders import read_tile_folder
-from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
+from histoflow.errors import PartialFailureError, batch_failure
 from histoflow.hardware import pick_device
 from histoflow.progress import say
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.store import open_store
-from histoflow.workflows.inputs import check_out_folder
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.from_slides import weights_for
 from histoflow.workflows.studies.plan import assignments
-from histoflow.workflows.studies.running import ORDINARY_EXCLUSION
+from histoflow.workflows.studies.running import ORDINARY_EXCLUSION, check_study_folder
 from histoflow.workflows.studies.steps import Ledger
 from histoflow.workflows.studies.til_cases import TilCases
 from histoflow.workflows.studies.til_plan import Stage, TilPlan
@@ -28,9 +27,7 @@ from histoflow.workflows.train_tiles import train_tiles
 
 def run_til_study(plan: TilPlan, out: Path, device: str) -> Result:
     pick_device(device)
-    check_out_folder(out, plan.table)
-    if plan.table.resolve().is_relative_to(out.resolve()) and plan.table.parent.name == "cohorts":
-        raise HistoflowError(f"--out {out} would overwrite the table {plan.table}; choose another folder")
+    check_study_folder(plan, out)
     cases = TilCases.read(plan)
     for stage in (plan.lesion, plan.til):
         models = [stage.model, *stage.ablations.values()]

@@ -1,0 +1,58 @@
+"""Which files a table's cell names: by file name, or by TCGA barcode."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from unicodedata import normalize
+
+from histoflow.features.bags import BAG_SUFFIXES
+from histoflow.slides.finding import SLIDE_SUFFIXES
+
+# TCGA-05-4244-01Z-00-DX1.<UUID>: a patient, a sample and its vial, a portion, a slide, and the portal's suffix.
+_BARCODE = re.compile(
+    r"(?P<slide>(?P<vial>(?P<sample>(?P<patient>TCGA-[0-9A-Z]{2}-[0-9A-Z]{4})-(?P<kind>\d\d))[A-Z]?)(-[0-9A-Z]+)*)(?P<rest>[._].*)?"
+)
+_SUFFIXES = SLIDE_SUFFIXES | BAG_SUFFIXES
+
+
+class SlideNames:
+    def __init__(self, known: Collection[str]) -> None:
+        # macOS stores an accent apart from its letter.
+        self._known = {normalize("NFC", name): name for name in known}
+        self._by_barcode: dict[str, list[str]] = defaultdict(list)
+        for name in sorted(known):
+            if found := _BARCODE.fullmatch(name):
+                starts = {found["slide"], found["vial"], found["sample"]}
+                for start in starts if is_normal_tissue(name) else {*starts, found["patient"]}:
+                    self._by_barcode[start].append(name)
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def files(self, cell: str) -> list[str]:
+        """A barcode names every slide that starts with it, except that a patient's names only their tumour's."""
+        name = without_suffix(cell)
+        if exact := self._known.get(cell) or self._known.get(name):
+            return [exact]
+        if found := self._by_barcode.get(name):
+            return found
+        barcode = _BARCODE.fullmatch(name)
+        return [barcode["slide"]] if barcode and barcode["slide"] in self._known else []
+
+    def slides(self, cell: str) -> list[str]:
+        return self.files(cell) or [without_suffix(cell)]
+
+
+def without_suffix(cell: str) -> str:
+    """And without its folders. With no suffix it is no path: H19/1234 is an ID."""
+    stem, dot, suffix = cell.rpartition(".")
+    return re.split(r"[/\\]", stem)[-1] or cell if (dot + suffix).lower() in _SUFFIXES else cell
+
+
+def barcode_patient(slide: str) -> str | None:
+    return found["patient"] if (found := _BARCODE.fullmatch(slide)) else None
+
+
+def is_normal_tissue(slide: str) -> bool:
+    """TCGA numbers tumour samples from 01 to 09, and normal ones and controls from 10 to 29."""
+    return bool((found := _BARCODE.fullmatch(slide)) and "10" <= found["kind"] <= "29")

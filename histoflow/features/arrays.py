@@ -1,0 +1,53 @@
+"""Arrays from HDF5 files that anyone may have written, and the limits on their size."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from histoflow.errors import HistoflowError
+
+MOST_VALUES = 2**30
+MOST_TILES = 2**22
+_SMALL = 2**22
+_MOST_COMPRESSION = 1000
+
+
+def check_size(name: object, key: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MOST_VALUES or max(shape, default=0) > MOST_TILES:
+        raise HistoflowError(
+            f"{name}: '{key}' of shape {tuple(shape)} is over the limit of {MOST_TILES:,} tiles "
+            f"and {MOST_VALUES:,} values"
+        )
+
+
+def stored_array(file: h5py.File, key: str, name: object) -> h5py.Dataset | None:
+    """Checked, but not yet read."""
+    link = file.get(key, getlink=True)
+    if link is None:
+        return None
+    # HDF5 can point into other files, which would let a request read the server's disk.
+    dataset = file[key] if isinstance(link, h5py.HardLink) else None
+    if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
+        raise HistoflowError(f"{name}: '{key}' is not an array stored in this file")
+    if dataset.dtype.kind not in "fiu" or dataset.shape is None:
+        raise HistoflowError(f"{name}: '{key}' does not hold numbers")
+    check_size(name, key, dataset.shape)
+    # A chunk is unpacked whole, and what was never written reads as zeros: either makes much of a small file.
+    values = max(dataset.size, math.prod(dataset.chunks or ()))
+    if values > _SMALL and values * dataset.dtype.itemsize > _MOST_COMPRESSION * dataset.id.get_storage_size():
+        raise HistoflowError(f"{name}: '{key}' declares {values:,} values, but the file does not hold them")
+    return dataset
+
+
+def stated_size(attributes: Mapping[str, Any], key: str) -> float | None:
+    """An attribute's first value, if that is a number above zero."""
+    values = np.ravel(attributes.get(key, ()))
+    return float(values[0]) if values.size and values.dtype.kind in "fiu" and 0 < values[0] < math.inf else None
+
+
+def stated_text(attributes: Mapping[str, Any], key: str) -> str:
+    value = attributes.get(key)
+    return "".join(filter(str.isprintable, value[:100])) if isinstance(value, str) else ""

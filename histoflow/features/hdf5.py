@@ -1,0 +1,75 @@
+"""Opening HDF5 files that may be damaged. The library loops for ever, or crashes, on some that hold broken text."""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+
+HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError, MemoryError)
+"""h5py turns the library's many error codes into these."""
+_HEAP_START = b"GCOL\x01"
+_HEAP_ENTRY = struct.Struct("<H6xQ")
+
+
+class _Watched:
+    """A file that checks each global heap, where HDF5 keeps text, as the library comes to read it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file: Any = file
+        self.seek, self.tell, self.read = file.seek, file.tell, file.read
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(buffer)
+        if memoryview(buffer)[: len(_HEAP_START)] == _HEAP_START:
+            end = self.tell()
+            self._check_heap(end - count)
+            self.seek(end)
+        return int(count)
+
+    def _check_heap(self, start: int) -> None:
+        """Each entry must lead on to the next. The heap's own header has the layout of an entry."""
+        end, place = start + self._entry(start)[1], start + _HEAP_ENTRY.size
+        while place + _HEAP_ENTRY.size <= end:
+            number, size = self._entry(place)
+            step = _HEAP_ENTRY.size + -(-size // 8) * 8 if number else size  # entry 0 is the free space
+            if not _HEAP_ENTRY.size <= step <= end - place:
+                raise OSError("its text is damaged")
+            place += step
+
+    def _entry(self, place: int) -> tuple[int, int]:
+        self.seek(place)
+        return _HEAP_ENTRY.unpack(self.read(_HEAP_ENTRY.size).ljust(_HEAP_ENTRY.size, b"\0"))
+
+
+@contextmanager
+def open_hdf5(source: Path | bytes) -> Iterator[h5py.File]:
+    with (
+        io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb", buffering=0) as raw,
+        h5py.File(_Watched(raw), "r") as file,
+    ):
+        yield file
+
+
+def attributes(holder: h5py.File | h5py.Dataset, *names: str) -> dict[str, Any]:
+    """Those that are numbers or text: all of them, or the ones named."""
+    found, stored = {}, holder.attrs
+    for name in [name for name in names if name in stored] if names else stored:
+        own = stored.get_id(name)
+        kind, shape = own.dtype, own.shape
+        if shape is not None and (kind.kind in "biuf" or h5py.check_string_dtype(kind)):
+            own.read(values := np.zeros(shape, kind))
+            found[name] = value.decode(errors="replace") if isinstance(value := values[()], bytes) else value
+    return found
+
+
+def read_array(dataset: h5py.Dataset, source: Path | bytes) -> np.ndarray:
+    """TRIDENT makes each row a chunk, and those are read twice as fast without a Python file in between."""
+    if isinstance(source, bytes) or not dataset.chunks:
+        return dataset[()]
+    with h5py.File(source, "r") as file:
+        return file[dataset.name][()]

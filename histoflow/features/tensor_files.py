@@ -1,0 +1,101 @@
+"""Features that were saved with `torch.save`, read without running anything that the file names."""
+
+import io
+import pickle
+import pickletools
+import re
+import threading
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histoflow.errors import HistoflowError, one_line
+from histoflow.features.arrays import MOST_VALUES, check_size
+
+ZIP_START = b"PK\x03\x04"
+_TENSOR_PARTS = re.compile(
+    r"torch\._utils _rebuild_tensor_v2|collections OrderedDict|torch \w+\dStorage|torch [A-Z][a-z]+Storage"
+)
+_MOST_PICKLE_BYTES = 2**16
+_ALLOWING = threading.Lock()
+"""torch keeps one list of allowed classes for the whole process."""
+
+
+class _Inert:
+    """Stands in for NumPy's arrays and dtypes, whose own unpickling trusts the file. It only keeps what it is given."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+_NUMPY_NAMES = (
+    "numpy.ndarray",
+    "numpy.dtype",
+    *(f"numpy.{core}.multiarray._reconstruct" for core in ("core", "_core")),
+)
+
+
+def read_tensors(source: Path | bytes, name: object) -> tuple[np.ndarray, np.ndarray | None]:
+    """Features, and coords if the file is a dictionary of both. CLAM saves a tensor, and TRIDENT a NumPy array."""
+    import torch
+
+    try:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        if zipfile.is_zipfile(file):
+            _check_archive(file, name)
+        elif isinstance(source, bytes):
+            raise zipfile.BadZipFile("it is cut short")
+        allowed: list[Any] = [(_Inert, each) for each in _NUMPY_NAMES]
+        with _ALLOWING, torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
+            content = torch.load(io.BytesIO(source) if isinstance(source, bytes) else source, "cpu", weights_only=True)
+        parts = content if isinstance(content, dict) else {"features": content}
+        coords = _array(parts["coords"], name, "coords") if "coords" in parts else None
+        return _array(parts.get("features"), name, "features"), coords
+    except HistoflowError:
+        raise
+    except pickle.UnpicklingError as error:  # torch's own message suggests loading it unsafely
+        raise HistoflowError(
+            f"{name}: is damaged, or holds objects other than arrays, which are never loaded"
+        ) from error
+    except Exception as error:  # a damaged pickle can raise anything
+        raise HistoflowError(f"{name}: not a readable .pt bag: {one_line(error)[:200]}") from error
+
+
+def _check_archive(file: Path | io.BytesIO, name: object) -> None:
+    """Some of what torch allows can fill the memory, so bytes from a request may describe plain tensors alone."""
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        if sum(each.file_size for each in members) > 8 * MOST_VALUES:
+            raise HistoflowError(f"{name}: unpacks to more than the limit of {MOST_VALUES:,} values")
+        if any(each.compress_type != zipfile.ZIP_STORED for each in members):
+            raise HistoflowError(f"{name}: is a compressed archive, and not a file that torch.save wrote")
+        for member in (
+            each for each in members if not isinstance(file, Path) and each.filename.lower().endswith(".pkl")
+        ):
+            steps = pickletools.genops(archive.read(member))
+            named = (str(what) for step, what, _ in steps if step.name == "GLOBAL")
+            if member.file_size > _MOST_PICKLE_BYTES or not all(map(_TENSOR_PARTS.fullmatch, named)):
+                raise HistoflowError(f"{name}: a .pt file that is sent must hold plain tensors; send the .h5 file")
+
+
+def _array(value: Any, name: object, key: str) -> np.ndarray:
+    import torch
+
+    if isinstance(value, torch.Tensor) and not value.is_complex():
+        check_size(name, key, value.shape)
+        if value.numel() * value.element_size() > value.untyped_storage().nbytes():
+            raise HistoflowError(f"{name}: '{key}' declares {value.numel():,} values, but the file does not hold them")
+        return value.detach().float().contiguous().numpy()
+    if isinstance(value, _Inert):
+        _, shape, kind, by_column, data = value.state
+        if re.fullmatch(r"[fiu]\d", kind.arguments[0]):
+            check_size(name, key, shape)
+            values = np.frombuffer(data or b"", kind.state[1] + kind.arguments[0])
+            return values.reshape(shape, order="F" if by_column else "C").copy()
+    raise HistoflowError(f"{name}: '{key}' is not an array of numbers")

@@ -25,6 +25,7 @@ dependencies:
       - optuna==5.1.0
       - pandas==3.1.2
       - pillow==13.0.0
+      - psutil==7.2.2
       - pydantic==2.14.4
       - pydicom==3.0.2
       - pyyaml==6.0.5

@@ -4,6 +4,7 @@ import os
 
 from histoflow.errors import HistoflowError, PartialFailureError, ReportedError
 from histoflow.version import __version__
+from histoflow.workflows.check import check
 from histoflow.workflows.compare import compare
 from histoflow.workflows.crossval import crossval
 from histoflow.workflows.demo import demo
@@ -34,6 +35,7 @@ __all__ = [
     "PartialFailureError",
     "ReportedError",
     "__version__",
+    "check",
     "compare",
     "crossval",
     "demo",

@@ -11,6 +11,7 @@ from histoflow.workflows.options import Result
 COMMANDS: dict[str, Callable[..., Result]] = {
     function.__name__.replace("_", "-"): function
     for function in (
+        histoflow.check,
         histoflow.extract,
         histoflow.train,
         histoflow.crossval,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from histoflow.cohorts.cohort import Cohort, Patient
@@ -91,6 +91,19 @@ def fold_splits(patients: Sequence[Patient], folds: Mapping[str, str], seed: int
         name: given_split(patients, {p.id: "test" if folds[p.id] == name else "train" for p in patients}, seed)
         for name in names
     }
+
+
+def inner_splits(patients: Sequence[Patient], count: int, seed: int) -> list[Split]:
+    """Folds that validate in turn: of whole groups if those leave every class to train on, and fewer if need be."""
+    most = min(count, len(patients) // 2, *_classes(patients).values())
+    grouped = [grouped_folds(patients, most, seed)] if patients[0].group else []
+    for folds in (*grouped, *(dealt_folds(patients, fewer, seed) for fewer in range(most, 1, -1))):
+        with suppress(HistoflowError):
+            parts = ({p.id: "val" if p.id in fold else "train" for p in patients} for fold in folds)
+            splits = [given_split(patients, own, seed) for own in parts]
+            if splits and all(any(p.label is not None for p in split.val) for split in splits):
+                return splits
+    return []
 
 
 def class_counts(patients: Iterable[Patient]) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import h5py
 
-from histoflow.errors import HistoflowError
-from histoflow.features.bags import BAG_SUFFIXES, Bag, read_header, write_bag
+from histoflow.features.bags import Bag, read_header, write_bag
 from histoflow.features.recipe import Recipe, same_recipe
 from histoflow.slides.finding import slide_id_of
 from histoflow.slides.identity import content_digest, file_stamp
@@ -20,17 +19,6 @@ from histoflow.slides.tissue import MASK_VERSION
 def recipe_file(root: Path, digest: str) -> Path:
     """Where a feature folder, or a model, keeps a network that its recipe names."""
     return root / "recipe" / f"{digest}.safetensors"
-
-
-def bag_files(folder: Path) -> dict[str, Path]:
-    """The bags directly in a folder, by slide ID."""
-    if not folder.is_dir():
-        raise HistoflowError(f"{folder}: no such folder")
-    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in BAG_SUFFIXES and file.name[0] != "."]
-    if not files:
-        inner = sorted({file.parent for file in folder.glob("*/*.h5")})
-        raise HistoflowError(f"{folder}: no .h5 bag files" + (f"; there are some in {inner[0]}" if inner else ""))
-    return {file.stem: file for file in files}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """How much a served model takes in one request. The operator can change each through the environment."""
 
-import io
 import os
 import sys
 from dataclasses import dataclass, fields
@@ -9,6 +8,7 @@ import h5py
 
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag
+from histoflow.features.hdf5 import HDF5_ERRORS, open_hdf5
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ def _variable(name: str) -> str:
 def _array_sizes(bag: bytes) -> list[int]:
     """A file that cannot be opened is left for the reader to refuse."""
     try:
-        with h5py.File(io.BytesIO(bag)) as file:
+        with open_hdf5(bag) as file:
             stored = (file[key] for key in file if isinstance(file.get(key, getlink=True), h5py.HardLink))
             return [each.size or 0 for each in stored if isinstance(each, h5py.Dataset)]
-    except (OSError, KeyError, RuntimeError, ValueError):
+    except HDF5_ERRORS:
         return []

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from histoflow.slides.quality import GOOD, STAINS, Limits, stain_quality, stain_strengths
+from histoflow.slides.quality import STAINS, Limits
 
-__all__ = ["GOOD", "Limits", "stain_limits", "stain_quality", "stain_strengths"]
 _MARGIN = 0.1
 
 

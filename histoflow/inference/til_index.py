@@ -8,8 +8,8 @@ import numpy as np
 
 from histoflow.errors import HistoflowError
 from histoflow.inference.requests import given_cells, patient_ids, patient_rows, requested_slide
-from histoflow.inference.stain_quality import GOOD, stain_quality
 from histoflow.inference.til_model import Scan, TilModel
+from histoflow.slides.quality import GOOD, stain_quality
 from histoflow.stats.shares import clustered_share
 
 _BLOCK_TILES = 3

@@ -27,7 +27,7 @@ def find_slides(paths: Iterable[Path]) -> dict[str, Path]:
 
 def search_slides(paths: Iterable[Path]) -> tuple[dict[str, Path], dict[Path, str]]:
     """The slides by ID, and why each other picture in the folders is not taken for one."""
-    files, passed_over = _search(paths, SLIDE_SUFFIXES, allow_none=False)
+    files, passed_over = search_files(paths, SLIDE_SUFFIXES)
     found: dict[str, Path] = {}
     for file in files:
         # Letter case is ignored because bag files may land on a file system that ignores it.
@@ -38,11 +38,11 @@ def search_slides(paths: Iterable[Path]) -> tuple[dict[str, Path], dict[Path, st
 
 def find_files(paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool = False) -> list[Path]:
     """The files named, and those with these suffixes in the folders named and their subfolders; each once."""
-    return _search(paths, suffixes, allow_none=allow_none)[0]
+    return search_files(paths, suffixes, allow_none=allow_none)[0]
 
 
-def _search(
-    paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool
+def search_files(
+    paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool = False
 ) -> tuple[list[Path], dict[Path, str]]:
     found: dict[tuple[str, Path], Path] = {}
     passed_over: dict[Path, str] = {}

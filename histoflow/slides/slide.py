@@ -1,7 +1,7 @@
 """An open slide: its size, its physical scale and its pixels."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -76,10 +76,12 @@ class Slide:
         return (across + down) / 2
 
 
-def lacks_scale(path: Path) -> bool:
-    """Whether the file states no microns per pixel, or none that a microscope could have."""
-    with Slide(path, 1.0) as slide:
-        return not any(map(_is_plausible, slide.reader.mpp or ()))
+def scale_for(path: Path, given: float | None, if_unstated: float | None) -> float | None:
+    """The microns per pixel to open a slide with; None for its own. An implausible one counts as unstated."""
+    if given is None and if_unstated:
+        with suppress(HistoflowError), Slide(path, 1.0) as slide:  # an unreadable slide fails when it is used
+            return None if any(map(_is_plausible, slide.reader.mpp or ())) else if_unstated
+    return given
 
 
 def _is_plausible(mpp: float) -> bool:

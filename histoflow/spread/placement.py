@@ -1,12 +1,12 @@
 """From the options `--jobs`, `--ray` and `--device` to workers."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
-
-from histoflow.hardware import pick_device
 from histoflow.spread.workers import Workers
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Placement(NamedTuple):
@@ -15,8 +15,10 @@ class Placement(NamedTuple):
     ray: str | None = None
 
     @property
-    def own_device(self) -> torch.device:
+    def own_device(self) -> "torch.device":
         """A cluster's GPUs say nothing about the machine that leads the job."""
+        from histoflow.hardware import pick_device
+
         return pick_device("auto" if self.ray and self.device.startswith("cuda") else self.device)
 
     def workers(self) -> AbstractContextManager[Workers]:

@@ -21,13 +21,15 @@ class Curve:
     def of(cls, times: np.ndarray, events: np.ndarray) -> "Curve":
         fitted = KaplanMeierFitter().fit(times, events)
         values = np.hstack([fitted.survival_function_, fitted.confidence_interval_])
+        values[values[:, 0] == 0, 2] = np.nan  # at 0 the formula has no upper end, where lifelines gives 0
         return cls(times, events, np.asarray(fitted.timeline, float), values)
 
     def at(self, time: float) -> Estimate:
         """Undefined beyond the last patient, unless all have failed by then."""
         if time > self.steps[-1] and self.values[-1, 0] > 0:
             return Estimate(None, None, None)
-        return Estimate(*self.values[np.searchsorted(self.steps, time, "right") - 1].tolist())
+        value, low, high = self.values[np.searchsorted(self.steps, time, "right") - 1].tolist()
+        return Estimate(value, low, high) if value else Estimate(value, None, None)
 
     def at_risk(self, time: float) -> int:
         return int((self.times >= time).sum())
@@ -40,7 +42,9 @@ class Curve:
 
 def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
     """Chi-square and p. None with one group, or no event."""
-    if len(set(groups)) < 2 or not events.any():
+    # lifelines would spend a degree of freedom on a group that is all censored before the first event.
+    kept = times >= times[events].min(initial=np.inf)
+    if len(set(groups[kept])) < 2:
         return None
-    test = multivariate_logrank_test(times, groups, events)
+    test = multivariate_logrank_test(times[kept], groups[kept], events[kept])
     return float(test.test_statistic), float(test.p_value)

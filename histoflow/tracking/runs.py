@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -34,6 +34,7 @@ class Run:
         self._client = store.client
         self._record = self._client.get_run(run_id)
         self.experiment_id: str = self._record.info.experiment_id
+        self._epochs: dict[str, int] = {}
 
     @contextmanager
     def child(self, name: str) -> Iterator["Run"]:
@@ -51,7 +52,6 @@ class Run:
         self,
         values: Mapping[str, float | None],
         *,
-        step: int = 0,
         model_id: str | None = None,
         dataset: Dataset | None = None,
     ) -> None:
@@ -59,15 +59,21 @@ class Run:
         link = {"dataset_name": dataset.name, "dataset_digest": dataset.digest} if dataset else {}
         now = int(1000 * time.time())
         metrics = [
-            Metric(safe_key(name), value, now, step, model_id=model_id, run_id=self.id, **link)
+            Metric(safe_key(name), value, now, 0, model_id=model_id, run_id=self.id, **link)
             for name, value in values.items()
             if value is not None
         ]
         self._client.log_batch(self.id, metrics=metrics)
 
-    def log_epoch(self, epoch: int, scores: Mapping[str, float]) -> None:
-        if epoch >= self._epochs_logged_before:
-            self.log_metrics(scores, step=epoch)
+    def log_curve(self, curve: Sequence[Mapping[str, float]], suffix: str, last: Mapping[str, float] = {}) -> None:
+        """The epochs that are not logged yet, and `last` at the final one."""
+        if (key := f"train_loss{suffix}") not in self._epochs:
+            resumed = key in self._record.data.metrics
+            self._epochs[key] = len(self._client.get_metric_history(self.id, key)) if resumed else 0
+        now, steps = int(1000 * time.time()), [*list(enumerate(curve))[self._epochs[key] :], (len(curve) - 1, last)]
+        metrics = [Metric(name + suffix, value, now, step) for step, scores in steps for name, value in scores.items()]
+        self._client.log_batch(self.id, metrics=metrics)
+        self._epochs[key] = max(self._epochs[key], len(curve))
 
     def log_dataset(self, table: Path, digest: str, context: str) -> Dataset:
         """With histoflow's own digest, which covers the bags; MLflow's samples the table alone."""
@@ -96,11 +102,6 @@ class Run:
             [self.experiment_id], f"tags.`{_PARENT_TAG}` = '{self.id}'", max_results=50_000
         )
         return {run.info.run_name: run.info.run_id for run in found}
-
-    @cached_property
-    def _epochs_logged_before(self) -> int:
-        resumed = "train_loss" in self._record.data.metrics
-        return len(self._client.get_metric_history(self.id, "train_loss")) if resumed else 0
 
 
 @contextmanager

@@ -37,11 +37,13 @@ class BagTask:
     val: Sequence[Patient]
     question: Question
     with_positions: bool
+    whole: "BagTask | None" = None
+    """For an inner fold: the task of all the folds' patients, whose scalings it uses."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker reads the bags from their files, once, and is not sent them."""
         files = tuple((slide, file.absolute(), self.bags.digests[slide]) for slide, file in self.bags.files.items())
-        return _on_worker, (files, self.train, self.val, self.question, self.with_positions)
+        return _on_worker, (files, self.train, self.val, self.question, self.with_positions, self.whole)
 
     @cached_property
     def digest(self) -> str:
@@ -50,21 +52,24 @@ class BagTask:
             for part in (self.train, self.val)
         ]
         classes, covariates = [t.classes for t in self.question.targets], [c.model_dump() for c in self.covariates]
-        return digest_of([parts, classes, covariates, self.with_positions])
+        return digest_of([parts, classes, covariates, self.with_positions, bool(self.whole)])
 
     @cached_property
     def covariates(self) -> list[Covariate]:
+        if self.whole:
+            return self.whole.covariates
         return [each.fitted([p.covariates.get(each.name) for p in self.train]) for each in self.question.covariates]
 
     @cached_property
     def objectives(self) -> list[Objective]:
-        return [Objective.of(target, place, self.train, self.val) for place, target in enumerate(self.question.targets)]
+        basis, targets = (self.whole or self).train, enumerate(self.question.targets)
+        return [Objective.of(target, place, self.train, self.val, basis) for place, target in targets]
 
     def build(self, variant: Variant) -> Predictor:
         classes, columns = [each.classes for each in self.objectives], sum(each.width for each in self.covariates)
         model = Predictor(variant.architecture, self.bags.width, classes, variant.network, columns)
         if variant.training.standardise:
-            model.mean[:], model.scale[:] = self._mean_and_scale
+            model.mean[:], model.scale[:] = (self.whole or self)._mean_and_scale
         if model.covariate_head:
             values = torch.cat([cast(Tensor, self._covariate_inputs[patient.id]) for patient in self.train])
             criteria = self._weighted(variant).criteria(np.arange(len(values)), len(values))

@@ -29,26 +29,30 @@ class Objective:
     """For survival, where the labels are events: the training hazard by each train and val patient's time."""
 
     @classmethod
-    def of(cls, target: Target, place: int, train: Sequence[Patient], val: Sequence[Patient]) -> "Objective":
+    def of(
+        cls, target: Target, place: int, train: Sequence[Patient], val: Sequence[Patient], basis: Sequence[Patient]
+    ) -> "Objective":
+        """A number's scale and the baseline hazard are those of the `basis` patients."""
+        parts = train, val, basis
         if target.event:
-            return cls._of_survival(*([p.labels[place] or (0, np.nan) for p in part] for part in (train, val)))
+            return cls._of_survival(*([p.labels[place] or (0, np.nan) for p in part] for part in parts))
         numbers: dict[object, int] = {name: number for number, name in enumerate(target.classes)}
-        own, held = (
-            np.array([numbers.get(p.labels[place], p.labels[place]) for p in part], float) for part in (train, val)
+        own, held, base = (
+            np.array([numbers.get(p.labels[place], p.labels[place]) for p in each], float) for each in parts
         )
         known = own[~np.isnan(own)]
         if numbers:
             weights = class_weights(known.astype(int), len(numbers)).tolist()
             return cls(len(numbers), own, held, weights, len(known) / len(own))
-        mean, scale = float(known.mean()), float(known.std())
+        mean, scale = float(np.nanmean(base)), float(np.nanstd(base))
         return cls(0, (own - mean) / scale, (held - mean) / scale, [], len(known) / len(own), mean, scale)
 
     @classmethod
-    def _of_survival(cls, train: Sequence[object], val: Sequence[object]) -> "Objective":
-        (times, events), (val_times, val_events) = (np.array(part, float).T for part in (train, val))
-        known = ~np.isnan(events)
-        own, held = (cumulative_hazard(times[known], events[known], at) for at in (times, val_times))
-        return cls(0, events, val_events, [], float(known.mean()), baselines=(own, held))
+    def _of_survival(cls, *parts: Sequence[object]) -> "Objective":
+        (times, events), (val_times, val_events), (base_times, base_events) = (np.array(p, float).T for p in parts)
+        known = ~np.isnan(base_events)
+        own, held = (cumulative_hazard(base_times[known], base_events[known], at) for at in (times, val_times))
+        return cls(0, events, val_events, [], float((~np.isnan(events)).mean()), baselines=(own, held))
 
     def criterion(self, rows: np.ndarray, divisor: float) -> Criterion:
         baselines = self.baselines[0][rows].tolist() if self.baselines else None

@@ -18,19 +18,25 @@ from histoflow.training.task import class_weights
 _RECENTRING_STEPS = 200
 
 
-def settle(task: BagTask, model: Predictor, coverage: float) -> tuple[list[Scaling], Novelty]:
-    _set_vote_thresholds(task, model)
+def settle(
+    task: BagTask, model: Predictor, outputs: list[np.ndarray], coverage: float
+) -> tuple[list[Scaling], Novelty]:
+    """`outputs` are for the validation patients, by target."""
     calibrations: list[Scaling] = []
-    for place, (objective, own) in enumerate(zip(task.objectives, task.outputs(model, task.val), strict=True)):
+    for place, (objective, own) in enumerate(zip(task.objectives, outputs, strict=True)):
         if objective.baselines:
             risks = task.outputs(model, task.train)[place][~np.isnan(objective.train)]
             calibrations.append(RiskCut(median=float(np.median(risks))))
         else:
             calibrations.append(objective.calibration(own, coverage))
-    patients, first = [*task.train, *task.val], task.objectives[0]
+    first = task.objectives[0]
+    labels = np.nan_to_num(np.append(first.train, first.val), nan=-1) * bool(first.classes)
+    # A committee's patients are each listed twice, since they both train and validate.
+    patients, classes = zip(
+        *{p.id: (p, own) for p, own in zip([*task.train, *task.val], labels, strict=True)}.values(), strict=True
+    )
     points = np.concatenate([model.mean_tile(task.input(patient)) for patient in patients])
-    classes = np.nan_to_num(np.append(first.train, first.val), nan=-1) * bool(first.classes)
-    return calibrations, fit_novelty(points, classes, [patient.group or patient.id for patient in patients])
+    return calibrations, fit_novelty(points, np.array(classes), [patient.group or patient.id for patient in patients])
 
 
 @torch.no_grad()
@@ -47,7 +53,7 @@ def recentre(head: Predictor, features: np.ndarray, labels: np.ndarray) -> None:
     bias.add_(bias.new_tensor(np.diff(biases) if len(biases) == 2 else biases - biases.mean()))
 
 
-def _set_vote_thresholds(task: BagTask, model: Predictor) -> None:
+def set_vote_thresholds(task: BagTask, model: Predictor) -> None:
     """The probability from which a tile votes for the second of two classes."""
     for place, net in enumerate(each for each in model.modules() if isinstance(each, TileVote)):
         labels = task.objectives[place].val

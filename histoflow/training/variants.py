@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from histoflow.catalog import Record, parse_yaml, read_yaml, shipped_or_own, validated
 from histoflow.errors import HistoflowError, listed
+
+_NO_COMMITTEE = ("tile_vote", "frozen", "finetuned", "gastric_cnn", "g_til_cnn")
 
 
 class Training(Record):
@@ -31,6 +33,8 @@ class Training(Record):
     mixed_precision: bool = False
     first_target_weight: float | None = Field(None, gt=0, lt=1)
     """Its share of the loss, where there are several targets. The others share the rest; by default all are equal."""
+    inner_folds: int = Field(1, ge=1, le=20)
+    """Above 1: train this many networks, each validated on its own share of the patients, and take their mean."""
     trials_at_once: int = Field(4, ge=1)
     """A search's trials come in waves of this many, which learn from earlier waves only and so can run side by side."""
     coverage: float = Field(0.9, ge=0.5, lt=1)
@@ -66,6 +70,17 @@ class Variant(Record):
         if unknown := self.search.keys() - self.values().keys():
             raise ValueError(f"search names {listed(sorted(unknown))}, which the model does not have")
         return self
+
+    @model_validator(mode="after")
+    def _can_be_averaged(self) -> Self:
+        if "inner_folds" in self.search or (self.training.inner_folds > 1 and self.architecture in _NO_COMMITTEE):
+            raise ValueError("inner_folds cannot be searched, and is not for tile classifiers")
+        return self
+
+    @field_validator("network")
+    @classmethod
+    def _unquoted(cls, network: dict[str, Any]) -> dict[str, Any]:
+        return {k: parse_yaml(v, k) if isinstance(v, str) and v[:1].isdigit() else v for k, v in network.items()}
 
     def values(self) -> dict[str, Any]:
         return self.network | self.training.model_dump()

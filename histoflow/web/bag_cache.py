@@ -12,6 +12,7 @@ from histoflow.inference.config import Input
 from histoflow.inference.model import Model
 from histoflow.progress import OnProgress
 from histoflow.slides.identity import file_stamp
+from histoflow.slides.tissue import MASK_VERSION
 from histoflow.web.worklist import Order
 
 
@@ -54,9 +55,15 @@ class BagCache:
             # Another tool's bag is tied to its slide by name alone, and an upload's name could be anyone's.
             elif not uploaded and read_header(file)[0] is None:
                 bag = read_bag(file)
-                if bag.features.shape[1] == wanted.width and model.input_for(bag, name, file.parent.name) == wanted:
+                if wanted.takes(bag) and model.input_for(bag, name, file.parent.name) == wanted:
                     yield bag
 
     def _file(self, wanted: Input, order: Order, path: Path) -> Path:
-        made_by = [file_stamp(path), order.mpp, wanted.recipe and wanted.recipe.key, wanted.full_precision]
+        made_by = [
+            file_stamp(path),
+            order.mpp,
+            wanted.recipe and wanted.recipe.key,
+            wanted.full_precision,
+            MASK_VERSION,
+        ]
         return self._own / digest_of(order.slide) / f"{digest_of(made_by)}.h5"

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from histoflow.errors import HistoflowError, one_line
-from histoflow.features.bags import Bag
+from histoflow.features.bags import Bag, in_pixels
 from histoflow.inference.model import Model
 from histoflow.inference.til_model import TilModel
 from histoflow.slides.identity import file_stamp
@@ -122,8 +122,8 @@ class Desk:
 
 
 def _analysed(model: Model, bags: dict[str, Bag], order: Order, path: Path) -> Analysis:
-    with Slide(path, 1.0) as slide:
-        size = slide.width, slide.height
+    with Slide(path, order.mpp if any(bag.tile_microns for bag in bags.values()) else 1.0) as slide:
+        size, bags = (slide.width, slide.height), {name: in_pixels(bag, slide.mpp) for name, bag in bags.items()}
     if any(bag.coords is not None and (bag.coords >= size).any() for bag in bags.values()):
         raise HistoflowError(f"{path}: the bag of this name was made from another slide")
     return analyse_bags(model, bags, order.covariates, size)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from histoflow.inference.stain_quality import GOOD
 from histoflow.inference.til_index import til_row
 from histoflow.inference.til_model import Scan, TilModel
+from histoflow.slides.quality import GOOD
 from histoflow.slides.slide import Slide
 from histoflow.web.findings import Analysis, Bar, Findings, Overlay, Section, top_corners
 

@@ -19,7 +19,7 @@ def crossval(
     event: options.Event = None,
     event_value: options.EventValue = None,
     covariates: options.Covariates = (),
-    model: options.ModelName = "amil",
+    model: options.ModelName = "committee",
     trials: options.Trials = 0,
     name: Annotated[str | None, "register the ensemble of the folds' models as a new version of this model"] = None,
     out: options.OutFolder = None,

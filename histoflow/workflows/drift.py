@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
 
 
@@ -14,14 +14,18 @@ def drift(
     *,
     table: Annotated[PathLike | None, "table that groups slides into patients; without it each slide is one"] = None,
     out: Annotated[PathLike | None, "also write each patient's prediction and ood_score to this CSV file"] = None,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
 ) -> Result:
     """Test whether a batch of new patients differs from those that the model was trained on.
 
     It needs no labels. Drift says that the model's scores may no longer hold, not that they do not.
     """
+    source = table_options.table_source(table, join, column, sheet)
     if out:
-        check_out_file(out, table)
+        check_out_file(out, *source.paths if source else ())
 
     from histoflow.hardware import pick_device
     from histoflow.inference.storage import load_model
@@ -29,7 +33,7 @@ def drift(
     from histoflow.workflows.cases import find_cases
     from histoflow.workflows.drift_check import run_drift
 
-    cases = find_cases(as_paths(inputs), Path(table) if table else None)
+    cases = find_cases(as_paths(inputs), source)
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
         model.require_patient_model(uri)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from annotated_types import Ge, Interval
 
 from histoflow.errors import HistoflowError
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import Device, PathLike, Paths, Result, Words, as_paths, as_words, command
 
 
@@ -16,8 +16,8 @@ def extract(
     *,
     out: Annotated[PathLike, "folder for the bags"],
     backbone: Annotated[Words, "a short name or any timm model; repeated, each gets a subfolder of --out"] = "resnet50",
-    tile_px: Annotated[int, Interval(ge=16, le=8192), "a tile's side in pixels at --mpp"] = 512,
-    mpp: Annotated[float, Interval(ge=0.05, le=20), "microns per pixel of the tiles"] = 0.5,
+    tile_px: options.TilePx = 512,
+    mpp: options.Mpp = 0.5,
     stain: options.Stain = "none",
     detector: Annotated[PathLike | None, "a two-class model from train-tiles; only its positive tiles are kept"] = None,
     tissue: Annotated[
@@ -33,9 +33,10 @@ def extract(
         int | None, Interval(ge=16, le=2048), "resize tiles to this, not the backbone's own size"
     ] = None,
     table: Annotated[PathLike | None, "table whose mpp column gives or corrects slides' scales"] = None,
-    slide_mpp: Annotated[
-        float | None, Interval(ge=0.05, le=10), "microns per pixel of the slides that state none, such as PNG files"
-    ] = None,
+    slide_mpp: options.SlideMpp = None,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     full_precision: Annotated[bool, "use float32 even where the hardware has a faster type"] = False,
     batch_size: Annotated[int | None, Ge(1), "tiles a batch (default: 8 on a CPU, 64 on a GPU)"] = None,
     workers: Annotated[int | None, Ge(1), "threads (default: one a core)"] = None,
@@ -60,7 +61,8 @@ def extract(
         raise HistoflowError("--outline-class needs --outlines")
     found, pictures = search_slides(as_paths(slides))
     drawn = outline_files(as_paths(outlines)[0].absolute(), found) if outlines else {}
-    mpps = read_table(Path(table), found).mpps() if table else {}
+    source = table_options.table_source(table, join, column, sheet)
+    mpps = read_table(source, found).mpps() if source else {}
     part = Shard.parse(shard)
 
     from histoflow.spread.placement import Placement

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from histoflow.reports.files import write_csv
 from histoflow.slides.finding import slide_id_of
 from histoflow.slides.quality import GOOD, Quality
 from histoflow.slides.regions import Region
-from histoflow.slides.slide import Slide, lacks_scale
+from histoflow.slides.slide import Slide, scale_for
 from histoflow.spread.workers import Elsewhere, WorkerLostError, Workers
 from histoflow.workflows.options import Result
 
@@ -44,12 +43,6 @@ class Order(NamedTuple):
     mpp: float | None
     mpp_if_unstated: float | None
     region: Region | None
-
-    def given_mpp(self) -> float | None:
-        with suppress(HistoflowError):  # an unreadable slide fails later, once its old bag is out of use
-            if self.mpp is None and self.mpp_if_unstated and lacks_scale(self.path):
-                return self.mpp_if_unstated
-        return self.mpp
 
 
 def extract_all(
@@ -142,7 +135,8 @@ def _outcome(order: Order, folders: Folders, extractor: Extractor, label: str) -
 
 
 def _extract_one(order: Order, folders: Folders, extractor: Extractor, label: str) -> Result:
-    path, mpp, region, slide_id = order.path, order.given_mpp(), order.region, slide_id_of(order.path)
+    path, region, slide_id = order.path, order.region, slide_id_of(order.path)
+    mpp = scale_for(path, order.mpp, order.mpp_if_unstated)
     try:
         outlines = region.digest if region else None
         outdated = [folder for folder in folders if not folder.reuse(path, mpp, outlines)]

@@ -1,10 +1,9 @@
 """Fitting a model to one split, with its search, inside an MLflow run."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,18 +20,17 @@ from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.inference.ensemble import combine, unused_name
 from histoflow.inference.model import Fitted, Model
 from histoflow.nets.predictor import Predictor, network_class
-from histoflow.progress import progress_bar, say
-from histoflow.reports.files import write_csv
+from histoflow.progress import say
 from histoflow.spread.workers import Workers
 from histoflow.stats.calibration import Calibration, RiskCut, Scaling, conformal_quantile
 from histoflow.tracking.runs import Run
 from histoflow.tracking.seen import Seen
 from histoflow.training.bag_task import BagTask
+from histoflow.training.committee import described, fold_tasks, joined
 from histoflow.training.fitter import Fitter
-from histoflow.training.loop import Fit, OnEpoch, Scores, best_epoch
-from histoflow.training.search import search
-from histoflow.training.settling import settle
+from histoflow.training.settling import set_vote_thresholds, settle
 from histoflow.training.variants import Variant
+from histoflow.workflows.tuning import best_values, watched_fit
 
 
 @dataclass(frozen=True)
@@ -78,15 +76,26 @@ class Problem:
         with_positions = not bags.file_without_coords and network_class(self.variant.architecture).uses_positions
         task = BagTask(bags, split.train, split.val, self.question, with_positions)
         fitter = Fitter(task, self.variant, self.seed, self.device, run.scratch, self.workers)
-        fit = tune(fitter, self.trials, run, label)
-        predictor = cast(Predictor, fit.model)
-        calibrations, novelty = settle(task, predictor, fit.variant.training.coverage)
+        values, tasks = (
+            best_values(fitter, self.trials, run, label),
+            fold_tasks(task, self.variant.training.inner_folds, self.seed),
+        )
+
+        def fit_fold(number: int) -> Predictor:
+            own = replace(fitter, task=tasks[number], seed=(self.seed + number) % 2**32)
+            title = f"{label} member {number + 1}" if len(tasks) > 1 else label + " best trial" * bool(self.trials)
+            predictor = cast(Predictor, watched_fit(own, values, run, title, number).model)
+            set_vote_thresholds(tasks[number], predictor)
+            return predictor
+
+        variant = self.variant.with_values(values)
+        task, predictor, outputs = joined(tasks, self.workers.each(fit_fold, range(len(tasks))))
+        calibrations, novelty = settle(task, predictor, outputs, variant.training.coverage)
         for target, own in zip(self.question.targets, calibrations, strict=True):
             say_if_too_few(f"{label}, {target.name}", own)
         member = Member(
             input=name,
-            architecture=fit.variant.architecture,
-            network=fit.variant.network,
+            **described(variant, len(tasks)),
             with_positions=with_positions,
             covariates=task.covariates,
             calibrations=calibrations,
@@ -107,49 +116,6 @@ def say_if_too_few(label: str, calibration: Scaling) -> None:
             "every prediction set holds all classes" if isinstance(calibration, Calibration) else "there is no interval"
         )
         say(f"{label}: {calibration.cases} validation cases are too few for conformal prediction, so {result}")
-
-
-def tune(fitter: Fitter, trials: int, run: Run, label: str) -> Fit:
-    """The best fit of a search, each trial a child run; or, with no trials, the variant's own settings."""
-
-    @contextmanager
-    def watch_trial(number: int, values: dict[str, Any]) -> Iterator[OnEpoch]:
-        with (
-            run.child(f"trial {number}") as child,
-            _watch(child, fitter, values, f"{label} trial {number}") as on_epoch,
-        ):
-            yield on_epoch
-
-    values: dict[str, Any] = {}
-    if trials:
-        values, rows = search(fitter, trials, run.store.search_uri, watch_trial)
-        with tempfile.TemporaryDirectory() as folder:
-            write_csv(Path(folder) / "trials.csv", rows)
-            run.log_folder(Path(folder))
-    with _watch(run, fitter, values, f"{label} best trial" if trials else label) as on_epoch:
-        return fitter.fit(values, on_epoch)
-
-
-@contextmanager
-def _watch(run: Run, fitter: Fitter, values: dict[str, Any], label: str) -> Iterator[OnEpoch]:
-    settings = fitter.variant.with_values(values)
-    run.log_params("model", {"architecture": settings.architecture} | settings.values())
-    curve: list[Scores] = []
-    with progress_bar(f"{label}, epoch") as report:
-
-        def on_epoch(epoch: int, scores: Scores) -> None:
-            curve.append(scores)
-            run.log_epoch(epoch, scores)
-            report(epoch + 1, settings.training.max_epochs)
-
-        try:
-            yield on_epoch
-        finally:
-            if curve:
-                best = best_epoch(curve, settings.training.stop_on)
-                key, title = ("val_auroc", "AUROC") if "val_auroc" in curve[best] else ("val_loss", "loss")
-                run.log_metrics({"best_epoch": best, f"best_{key}": curve[best][key]}, step=len(curve) - 1)
-                say(f"{label}: {len(curve)} epochs, best validation {title} {curve[best][key]:.3f}")
 
 
 def named_inputs(bags: Mapping[Path, BagSet]) -> dict[str, BagSet]:

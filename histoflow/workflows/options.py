@@ -32,7 +32,7 @@ MergeRare = Annotated[int, Ge(0), "classes with fewer patients than this in any 
 Numeric = Annotated[Words, "read these targets as numbers, though they have few values"]
 Categorical = Annotated[Words, "read these targets or covariates as classes, though they are numbers"]
 ModelName = Annotated[
-    str, "amil, abmil, ctmil, transmil, clam-sb, clam-mb, deeppmd, toad, mean, max, avgpool, prop, or a YAML file"
+    str, "committee, amil, abmil, ctmil, transmil, clam-sb, clam-mb, deeppmd, toad, mean, max, avgpool, prop, or a file"
 ]
 Trials = Annotated[int, Ge(0), "Optuna trials; 0 trains once with the model's own settings"]
 Name = Annotated[str | None, "register the result as a new version of this model"]
@@ -41,6 +41,11 @@ Positive = Annotated[str | None, "which of two classes counts as positive"]
 Settings = Annotated[Words, "fix a model setting, as in max_epochs=20; repeatable"]
 SEEDS = Interval(ge=0, lt=2**32)
 Seed = Annotated[int, SEEDS, "seeds the split, the weights and the search"]
+TilePx = Annotated[int, Interval(ge=16, le=8192), "a tile's side in pixels at --mpp"]
+Mpp = Annotated[float, Interval(ge=0.05, le=20), "microns per pixel of the tiles"]
+SlideMpp = Annotated[
+    float | None, Interval(ge=0.05, le=10), "microns per pixel of the slides that state none, such as PNG files"
+]
 Stain = Annotated[Literal["none", "macenko"], "stain normalisation: none or macenko"]
 Weights = Annotated[Words, "a backbone's local weights, as FILE or, with several backbones, NAME=FILE; repeatable"]
 Device = Annotated[str, "auto, cpu, cuda or cuda:N"]

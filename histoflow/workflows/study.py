@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, command
 
 
@@ -31,18 +31,27 @@ def study(
     development: Annotated[Words, "the cohort to train on; the table's other cohorts are external. Repeatable"] = (),
     name: Annotated[str | None, "the start of every registered model's name"] = None,
     weights: options.Weights = (),
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
 ) -> Result:
     """Run a whole study, register every model, and write one HTML report.
 
     Options replace what the file says. Run again after an interruption, it carries on.
     """
     from histoflow.catalog import shipped_or_own
+    from histoflow.spread.placement import Placement
     from histoflow.workflows.studies.plan import read_plan
     from histoflow.workflows.studies.til_plan import is_til_study, read_til_plan
 
     given = {
         "table": table and Path(table).absolute(),
+        "join": join and [path.absolute() for path in as_paths(join)],
+        "column": as_words(column),
+        "sheet": as_words(sheet),
         "slides": slides and [path.absolute() for path in as_paths(slides)],
         "features": features and [path.absolute() for path in as_paths(features)],
         "target": as_words(target),
@@ -55,15 +64,16 @@ def study(
         "weights": as_words(weights),
     }
     given = {key: value for key, value in given.items() if value}
+    placement = Placement(device, jobs, ray)
     if is_til_study(path := shipped_or_own(str(definition), "models/studies", "study")):
         others = {"tiles": tiles and Path(tiles).absolute(), "detector": detector}
         til_plan = read_til_plan(path, given | {key: value for key, value in others.items() if value})
 
         from histoflow.workflows.studies.til_running import run_til_study
 
-        return run_til_study(til_plan, Path(out or til_plan.name).absolute(), device)
+        return run_til_study(til_plan, Path(out or til_plan.name).absolute(), placement)
     plan = read_plan(str(definition), given, tiles, detector)
 
     from histoflow.workflows.studies.running import run_study
 
-    return run_study(plan, Path(out or plan.name).absolute(), device)
+    return run_study(plan, Path(out or plan.name).absolute(), placement)

@@ -9,10 +9,11 @@ from histoflow.cohorts.tile_folders import LabelledTile
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import read_image
 from histoflow.inference.model import Model
-from histoflow.inference.stain_quality import stain_limits, stain_strengths
+from histoflow.inference.stain_quality import stain_limits
 from histoflow.inference.til_model import TilConfig, TilModel
 from histoflow.inference.tiles import tile_recipe
 from histoflow.progress import say
+from histoflow.slides.quality import stain_strengths
 from histoflow.slides.stain import sampled_places
 from histoflow.workflows.recipes import SPAN_TOLERANCE
 from histoflow.workflows.tile_candidates import GASTRIC_MPP, GASTRIC_TILE_PX

@@ -19,6 +19,7 @@ from histoflow.reports.til_plots import save_til_map
 from histoflow.slides.identity import file_stamp
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import read_overview
+from histoflow.slides.tissue import MASK_VERSION
 from histoflow.tracking.models import Located
 from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
@@ -79,7 +80,8 @@ def run_til(model: TilModel, located: Located, batch: SlideBatch, standards: Sta
 
 def _scan(model: TilModel, located: Located, path: Path, mpp: float | None, folder: Path, label: str) -> Scan:
     """The stored scan goes last, because it marks the slide as finished."""
-    key, stored = digest_of([located.model_id, str(path.resolve()), file_stamp(path), mpp]), folder / "scan.safetensors"
+    key = digest_of([located.model_id, str(path.resolve()), file_stamp(path), mpp, MASK_VERSION])
+    stored = folder / "scan.safetensors"
     with suppress(OSError, SafetensorError), safe_open(stored, "np") as file:
         if file.metadata() == {"key": key}:
             return Scan(**load_file(stored))

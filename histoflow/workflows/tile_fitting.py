@@ -33,8 +33,9 @@ from histoflow.training.fitter import Fitter
 from histoflow.training.settling import recentre
 from histoflow.training.task import validation_scores
 from histoflow.training.tile_tasks import HEAD, FinetunedTask, FrozenTask, TileData
-from histoflow.workflows.fitting import say_if_too_few, tune
+from histoflow.workflows.fitting import say_if_too_few
 from histoflow.workflows.tile_candidates import Candidate
+from histoflow.workflows.tuning import best_values, watched_fit
 
 TARGET = "label"
 _RECENTRING_TILES = 500
@@ -77,7 +78,8 @@ def fit_tiles(job: TileJob, candidate: Candidate, parts: Parts, classes: list[st
         task = FrozenTask(
             data, backbone, Extractor([Source(recipe, {backbone.digest: backbone})], job.device), run.scratch
         )
-    fit = tune(Fitter(task, candidate.variant, job.seed, job.device, run.scratch), job.trials, run, candidate.name)
+    fitter = Fitter(task, candidate.variant, job.seed, job.device, run.scratch)
+    fit = watched_fit(fitter, best_values(fitter, job.trials, run, candidate.name), run, candidate.name)
 
     backbone, head = task.fitted(fit.model)
     backbone.save(file := recipe_file(run.scratch, backbone.digest))

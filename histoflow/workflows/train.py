@@ -16,7 +16,7 @@ def train(
     event: options.Event = None,
     event_value: options.EventValue = None,
     covariates: options.Covariates = (),
-    model: options.ModelName = "amil",
+    model: options.ModelName = "committee",
     trials: options.Trials = 0,
     name: options.Name = None,
     out: options.OutFolder = None,

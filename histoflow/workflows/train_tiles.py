@@ -8,7 +8,7 @@ from typing import Annotated
 from annotated_types import Ge, Interval
 
 from histoflow.errors import HistoflowError
-from histoflow.workflows import options
+from histoflow.workflows import options, table_options
 from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_model_name, command
 
 
@@ -48,6 +48,9 @@ def train_tiles(
     trials: options.Trials = 0,
     set: options.Settings = (),
     seed: options.Seed = 0,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
     device: options.Device = "auto",
 ) -> Result:
     """Train a tile classifier, such as a tumour detector or a stage of the lymphocyte index.
@@ -65,9 +68,10 @@ def train_tiles(
         raise HistoflowError("--outside and --ignore need --outlines")
     if folds and (name or lesion_model):
         raise HistoflowError("--folds keeps no model, so it takes neither --name nor --lesion-model")
-    table_path, out_folder = Path(table) if table else None, Path(out) if out else None
-    check_out_folder(out_folder, table_path or paths[0])
-    found = None if outlines else read_tile_folder(paths[0], table_path)
+    source = table_options.table_source(table, join, column, sheet)
+    out_folder = Path(out) if out else None
+    check_out_folder(out_folder, *source.paths if source else ())
+    found = None if outlines else read_tile_folder(paths[0], source)
 
     from histoflow.cohorts.outlined import Cutting, cut_outlined
     from histoflow.features.backbones import OWN_BODIES
@@ -96,5 +100,5 @@ def train_tiles(
         if found is None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".histoflow-tiles-", dir=".")))
             cutting = Cutting(tile_px or usual_px, mpp or usual_mpp, outside, as_words(ignore), gastric)
-            found = cut_outlined(paths, Path(outlines or ""), table_path, cutting, scratch)
+            found = cut_outlined(paths, Path(outlines or ""), source, cutting, scratch)
         return run_tile_training(job, found, design, name=name, out=out_folder, lesion=lesion)

@@ -33,7 +33,7 @@ def run_demo(folder: Path) -> Result:
     extract(folder / "slides", out=folder / "features", backbone="resnet18", tile_px=256)
     store = f"sqlite:///{folder / 'mlflow.db'}"
     with using_store(store):
-        say("3/5 Training AMIL with a three-trial search")
+        say("3/5 Training the default model with a three-trial search")
         trained = train(
             table,
             features=folder / "features",

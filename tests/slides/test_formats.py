@@ -12,7 +12,7 @@ from slides.builders import halved, scene, swapping_profile, whole, write_dicom,
 
 from histoflow.slides.colour import recolouring
 from histoflow.slides.readers.dicom import DicomReader
-from histoflow.slides.slide import Slide, lacks_scale
+from histoflow.slides.slide import Slide, scale_for
 from histoflow.slides.tiling import plan_tiles
 
 TILED = {"tile": (128, 128)}
@@ -127,7 +127,7 @@ def test_pictures_are_slides_once_given_a_scale(suffix, tmp_path, refusal):
     Image.fromarray(scene()).save(path := tmp_path / f"a.{suffix}", dpi=(50_800, 50_800))
     np.testing.assert_array_equal(whole(path), imagecodecs.imread(path))
     assert "does not state its microns per pixel" in refusal(Slide, path)
-    assert lacks_scale(path)
+    assert scale_for(path, None, 0.3) == 0.3
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from histoflow.stats.concordance import concordance
 from histoflow.stats.cox import CoxFit, first_dependent_column
 from histoflow.stats.cut_points import median_cut, searched_cut
 from histoflow.stats.hazards import cumulative_hazard, refit_cox
-from histoflow.stats.kaplan_meier import Curve
+from histoflow.stats.kaplan_meier import Curve, log_rank
 from histoflow.stats.metrics import classification_metrics
 from histoflow.stats.paired import mcnemar_p
 from histoflow.stats.shares import clustered_share
@@ -86,6 +86,16 @@ def test_a_curve_counts_those_at_a_tick_and_claims_nothing_beyond_its_data():
     assert (curve.median().value, curve.at(31).value) == (None, None)
     lung = pd.read_csv(data("statistics/lung.csv"))
     assert Curve.of(lung["time"].to_numpy(), lung["status"].to_numpy() == 2).median().value == 310
+
+
+def test_a_curve_that_reaches_zero_claims_no_certainty():
+    curve = Curve.of(np.array([1.0, 2, 3]), np.ones(3, bool))
+    assert (curve.at(3), curve.median()) == ((0, None, None), (2, 1, None))
+
+
+def test_a_group_that_leaves_before_any_event_costs_no_degree_of_freedom():
+    times, events, groups = np.array([5.0, 6, 7, 8, 9, 10, 1, 2]), np.arange(8) < 5, np.array(list("aaabbbcc"))
+    assert log_rank(times, events, groups) == pytest.approx((5.0517, 0.0246), abs=1e-4)
 
 
 def test_dependent_columns_are_found_whatever_their_scale():

@@ -137,7 +137,7 @@ def test_the_card_states_the_facts_and_keeps_names_as_text(client, tmp_path):
     assert f"| auroc | {result['metrics']['auroc']:.3f} (" in card
     for fact in (
         "{train} train, {val} val, {test} test".format(**result["patients"]),
-        "1 x amil",
+        "5 x abmil",
         "| site A |",
         "histoflow 0.1.0+g",
         "too narrow",

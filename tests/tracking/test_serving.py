@@ -33,7 +33,7 @@ def lung(tmp_path_factory, mosaics):
             options = {"target": "subtype", "model": "ctmil", "set": TINY_CTMIL, "trials": 2, "name": name}
             histoflow.train("slides.csv", features=f"f/{name}", **options)
         histoflow.ensemble([f"models:/{name}/1" for name in BACKBONES], name="lung")
-        histoflow.promote("lung", 1, to="production")
+        histoflow.promote("lung", 1, to="production", force=True, reason="a synthetic model")
         slides = [f"slides/{name}.svs" for name in (REAL, "lung-04")]
         histoflow.predict("models:/lung@production", slides, out="from-slides.csv")
         histoflow.predict("models:/lung@production", "f", out="from-bags.csv")

@@ -26,7 +26,7 @@ def lab(tmp_path_factory, mosaics, empty_database):
         small = ["dim=32", "hidden=16", "max_epochs=3", "learning_rate=1e-3"]
         histoflow.train(target="origin,nature", covariates="age,sex", model="deeppmd", set=small, **options)
         histoflow.train(target="age", model="mean", set="max_epochs=2", **options)
-        histoflow.promote("origin", 1, to="production")
+        histoflow.promote("origin", 1, to="production", force=True, reason="a synthetic model")
     return folder
 
 

@@ -103,7 +103,7 @@ def test_members_must_answer_the_same_question(trained, refusal):
 def test_promote_moves_an_alias_only_to_a_version_that_works(trained, client, refusal):
     second = histoflow.train("table.csv", features="bags", name="m", seed=1, **QUICK)
     histoflow.promote("m", 1, to="Staging")
-    assert histoflow.promote("m", "staging", to="production")["version"] == 1
+    assert histoflow.promote("m", "staging", to="production", force=True, reason="a synthetic model")["version"] == 1
     weights = next(Path(f"mlruns/histoflow/models/{second['model_id']}").rglob("member-0.safetensors"))
     save_file({key: np.asarray(value + np.float32(0.1)) for key, value in load_file(weights).items()}, weights)
     assert "stored example is off" in refusal(histoflow.promote, "m", 2, to="production")

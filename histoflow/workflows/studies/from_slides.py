@@ -14,7 +14,6 @@ from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
 from histoflow.errors import HistoflowError, PartialFailureError
 from histoflow.features.backbones import catalog_entry, pretrained_backbone
 from histoflow.features.bags import read_bag
-from histoflow.hardware import pick_device
 from histoflow.progress import say
 from histoflow.reports.files import write_csv
 from histoflow.slides.finding import find_slides
@@ -73,7 +72,7 @@ class StudySlides:
             seed=plan.seed,
             name=f"{plan.name}-detector",
             out=steps.out / "detector",
-            device=steps.device,
+            device=str(steps.placement.own_device),
         )
         return steps.once("detector", None, step)
 
@@ -118,7 +117,7 @@ class StudySlides:
             [base + FINETUNED], weights_for(plan.weights, [base]), assignments(plan.finetuning)
         )
         job = TileJob(
-            candidates, settings.mpp, settings.stain, settings.input_px, 0, plan.seed, pick_device(steps.device)
+            candidates, settings.mpp, settings.stain, settings.input_px, 0, plan.seed, steps.placement.own_device
         )
         with tempfile.TemporaryDirectory(dir=steps.run.store.scratch) as scratch:
             tiles: list[LabelledTile] = []
@@ -164,7 +163,7 @@ class StudySlides:
         """Not a recorded step: extraction resumes by itself, and notices a slide that has changed."""
         say("== features")
         table = self._write_slides(set(self.table.patient_ids), steps.out / "cohorts/slides.csv")
-        common: Result = steps.plan.extraction.model_dump() | {"table": table, "device": steps.device}
+        common: Result = steps.plan.extraction.model_dump() | {"table": table} | steps.placement._asdict()
         uri = detector["model_uri"] if detector else None
         return extract(slides, out=out, backbone=backbones, weights=weights, detector=uri, **common)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from histoflow.cohorts.cohort import slides_of
 from histoflow.cohorts.tables import read_table
 from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
-from histoflow.hardware import pick_device
 from histoflow.progress import say
 from histoflow.slides.outlines import outline_files
+from histoflow.spread.placement import Placement
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.store import open_store
 from histoflow.workflows.ensemble import ensemble
@@ -35,8 +35,8 @@ from histoflow.workflows.train import train
 ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* tissue tiles)$")
 
 
-def run_study(plan: Plan, out: Path, device: str) -> Result:
-    pick_device(device)
+def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
+    _ = placement.own_device  # refuses one that is not there
     check_study_folder(plan, out)
     slides = StudySlides.checked(plan) if plan.slides else None
     if not slides:
@@ -45,7 +45,7 @@ def run_study(plan: Plan, out: Path, device: str) -> Result:
     with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
         run.log_params("job", {"command": "study", "name": plan.name, "trials": plan.trials, "seed": plan.seed})
         run.log_json("study.json", plan.model_dump(mode="json"))
-        steps = Steps(run, out, device, plan)
+        steps = Steps(run, out, placement, plan)
         detector = slides.detector(steps) if slides else None
         folders, failures = (
             slides.bags(steps, detector) if slides else (dict(zip(plan.inputs, plan.features, strict=True)), {})
@@ -90,7 +90,7 @@ def _models(steps: Steps, cases: StudyCases, folders: dict[str, Path]) -> dict[s
         for cohort, table in tables.items():
             extras = _extras(plan, cases, table)
             if cohort != HELD_OUT or (results and any(extras.values())):
-                extras |= {"features": bags, "out": out / table.stem, "device": steps.device}
+                extras |= {"features": bags, "out": out / table.stem, "device": str(steps.placement.own_device)}
                 score = partial(evaluate, fitted["model_uri"], table, **extras)
                 results[cohort] = steps.once(f"{name} on {cohort}", [inputs, fitted["model_uri"]], score)
         by_tile = name in entries and entries[name].variant.scored_by == "tile"
@@ -122,7 +122,7 @@ def _training(steps: Steps, cases: StudyCases, entry: Entry) -> Result:
         "categorical": targets + [each.name for each in question.covariates if each.levels and each.name in covariates],
         "model": entry.model,
         "set": entry.settings,
-        "device": steps.device,
+        **steps.placement._asdict(),
     }
 
 

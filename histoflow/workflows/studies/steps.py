@@ -7,6 +7,7 @@ from pathlib import Path
 
 from histoflow.files import digest_of, write_json
 from histoflow.progress import say
+from histoflow.spread.placement import Placement
 from histoflow.tracking.runs import Run
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.plan import Plan
@@ -16,7 +17,7 @@ from histoflow.workflows.studies.plan import Plan
 class Ledger:
     run: Run
     out: Path
-    device: str
+    placement: Placement
 
     def once(self, name: str, inputs: object, step: Callable[[], Result]) -> Result:
         record = self.run.scratch / f"{digest_of([name, inputs])}.json"

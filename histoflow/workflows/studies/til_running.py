@@ -7,8 +7,8 @@ from histoflow.cohorts.outlined import OUTSIDE, WITHIN
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.tile_folders import read_tile_folder
 from histoflow.errors import PartialFailureError, batch_failure
-from histoflow.hardware import pick_device
 from histoflow.progress import say
+from histoflow.spread.placement import Placement
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.store import open_store
 from histoflow.workflows.options import Result
@@ -25,8 +25,8 @@ from histoflow.workflows.tile_candidates import read_candidates
 from histoflow.workflows.train_tiles import train_tiles
 
 
-def run_til_study(plan: TilPlan, out: Path, device: str) -> Result:
-    pick_device(device)
+def run_til_study(plan: TilPlan, out: Path, placement: Placement) -> Result:
+    _ = placement.own_device  # refuses one that is not there
     check_study_folder(plan, out)
     cases = TilCases.read(plan)
     for stage in (plan.lesion, plan.til):
@@ -36,7 +36,7 @@ def run_til_study(plan: TilPlan, out: Path, device: str) -> Result:
     with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
         run.log_params("job", {"command": "study", "name": plan.name, "seed": plan.seed})
         run.log_json("study.json", plan.model_dump(mode="json"))
-        ledger = Ledger(run, out, device)
+        ledger = Ledger(run, out, placement)
         lesion = _train(ledger, plan, "lesion", plan.lesion, sources["lesion"], {})
         both = _train(ledger, plan, "til", plan.til, sources["til"], {"lesion_model": lesion.main["model_uri"]})
         parts = cases.split_after([Path(each.main["out"], "split.csv") for each in (lesion, both)])
@@ -77,7 +77,7 @@ def _train(ledger: Ledger, plan: TilPlan, key: str, stage: Stage, source: Result
         options = source | extra | plan.model_dump(include={"mpp", "input_px", "test_share", "seed"})
         options |= {"model": model, "weights": weights_for(plan.weights, [model]), "set": assignments(stage.set)}
         options |= {"trials": stage.trials, "name": f"{plan.name}-{name}", "out": ledger.out / "models" / name}
-        return ledger.once(name, extra, partial(train_tiles, **options, device=ledger.device))
+        return ledger.once(name, extra, partial(train_tiles, **options, device=str(ledger.placement.own_device)))
 
     main = once(key, stage.model, joined)
     return Trained(stage, main, {title: once(f"{key}-{model}", model, {}) for title, model in stage.ablations.items()})
@@ -100,7 +100,7 @@ def _index(ledger: Ledger, cases: TilCases, uri: str, table: Path) -> Result:
             table=table,
             out=ledger.out / "til.csv",
             **options,
-            device=ledger.device,
+            device=str(ledger.placement.own_device),
         )
     except PartialFailureError as error:
         if not error.result["slides"]:

@@ -1,0 +1,40 @@
+"""Several networks of one architecture, whose outputs and attention are averaged: z = mean_k z_k."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from histoflow.nets.base import MilNet, Packed
+from histoflow.nets.predictor import network_class
+
+
+class Committee(MilNet):
+    """Its settings are `of`, the members' architecture, `size`, and `each`, the members' settings."""
+
+    def __init__(self, nets: list[MilNet]) -> None:
+        super().__init__()
+        self.nets = cast(list[MilNet], nn.ModuleList(nets))
+
+    @classmethod
+    def for_targets(cls, width: int, outputs: list[int], settings: dict[str, Any]) -> MilNet:
+        kind = network_class(settings["of"])
+        return cls([kind.for_targets(width, outputs, settings["each"]) for _ in range(settings["size"])])
+
+    def forward(self, bags: Packed) -> Tensor:
+        return _mean(net(bags) for net in self.nets)
+
+    def embedded(self, bags: Packed) -> tuple[Tensor, list[Tensor]]:
+        outputs, vectors = zip(*(net.embedded(bags) for net in self.nets), strict=True)
+        return _mean(outputs), [torch.cat(own, dim=1) for own in zip(*vectors, strict=True)]
+
+    def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
+        return _mean(net.attention(bag, shown, target) for net in self.nets)
+
+    def alone(self, bag: Packed) -> Tensor:
+        return _mean(net.alone(bag) for net in self.nets)
+
+
+def _mean(values: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(values)).mean(dim=0)

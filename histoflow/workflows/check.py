@@ -1,0 +1,48 @@
+"""`check`: what would go wrong, and what a job would cost, before it is started."""
+
+from pathlib import Path
+from typing import Annotated
+
+from histoflow.errors import HistoflowError
+from histoflow.workflows import options, table_options
+from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, command
+
+
+@command
+def check(
+    table: Annotated[PathLike | None, "the table of slides or patients"] = None,
+    *,
+    slides: Annotated[Paths, "slide files, or folders to search for them"] = (),
+    features: Annotated[Paths, "folder of bags; repeatable"] = (),
+    target: Annotated[Words, "the label columns (default: count the classes of any column that has few)"] = (),
+    group: options.Group = None,
+    out: Annotated[PathLike, "the HTML sheet to write"] = "check.html",
+    backbone: Annotated[str, "the backbone whose time and disk are estimated"] = "resnet50",
+    weights: options.Weights = (),
+    tile_px: options.TilePx = 512,
+    mpp: options.Mpp = 0.5,
+    slide_mpp: options.SlideMpp = None,
+    join: table_options.Join = (),
+    column: table_options.Column = (),
+    sheet: table_options.Sheet = (),
+    device: options.Device = "auto",
+) -> Result:
+    """Look over a table, its slides and its bags before a long job, and estimate the job's time and disk.
+
+    Nothing but the sheet is written. An error is something that would fail or be refused, and makes the exit status 1.
+    """
+    if not (table or slides or features):
+        raise HistoflowError("name a table, --slides or --features")
+    if Path(out).suffix.lower() not in (".html", ".htm") or Path(out).is_dir():
+        raise HistoflowError(f"--out {out}: name an .html file")
+    source = table_options.table_source(table, join, column, sheet)
+    places = [as_paths(own) if own else [] for own in (slides, features)]
+    named = [*(source.paths if source else ()), *places[0], *places[1]]
+    if absent := [path for path in named if not path.exists()]:
+        raise HistoflowError(f"{absent[0]}: no such file or folder")
+
+    from histoflow.workflows.checks.files import Plan
+    from histoflow.workflows.checks.running import run_check
+
+    plan = Plan(backbone, as_words(weights), tile_px, mpp, slide_mpp, device)
+    return run_check(source, places[0], places[1], as_words(target), group, plan, Path(out))

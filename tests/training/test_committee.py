@@ -1,0 +1,67 @@
+"""The default model's parts, on synthetic bags."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_cohort
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histoflow.cohorts.cohort import Patient
+from histoflow.cohorts.question import Asked
+from histoflow.cohorts.splits import draw_split, inner_splits
+from histoflow.nets.base import attention_pool
+from histoflow.nets.dropout import Dropout
+from histoflow.training.bag_task import BagTask
+from histoflow.training.committee import fold_tasks, joined
+from histoflow.training.fitter import Fitter
+from histoflow.training.variants import load_variant
+from histoflow.workflows.inputs import read_bagged
+
+
+@given(st.lists(st.integers(2, 12), min_size=2, max_size=4), st.integers(0, 6), st.integers(0, 99))
+def test_each_patient_validates_once_and_every_member_trains_on_every_class(counts, groups, seed):
+    labels = [f"c{number}" for number, count in enumerate(counts) for _ in range(count)]
+    patients = [Patient(f"p{n}", (), (own,), {}, f"g{n % groups}" if groups else None) for n, own in enumerate(labels)]
+    splits = inner_splits(patients, 5, seed)
+    assert 2 <= len(splits) <= 5
+    assert sorted(p.id for split in splits for p in split.val) == sorted(p.id for p in patients)
+    for split in splits:
+        assert {p.id for p in split.train}.isdisjoint(p.id for p in split.val)
+        assert {p.label for p in split.train} == set(labels)
+
+
+def test_the_committee_is_its_members_mean_and_is_calibrated_on_patients_that_they_did_not_train_on(tmp_path):
+    table, folder = make_cohort(tmp_path)
+    data = read_bagged(table, [folder])
+    question, cohort = data.asked(Asked("label"))
+    split, variant = draw_split(cohort.patients, 0), load_variant("committee", ["max_epochs=2"])
+    tasks = fold_tasks(BagTask(data.load_bags(cohort.patients)[folder], split.train, split.val, question, False), 3, 0)
+    members = [Fitter(task, variant, 0, torch.device("cpu"), tmp_path).fit({}, lambda *_: None).model for task in tasks]
+    whole, model, (held_out,) = joined(tasks, members)
+
+    def logits(predictor, patients):
+        return np.diff(whole.outputs(predictor, patients)[0])[:, 0]
+
+    assert logits(model, whole.val) == pytest.approx(np.mean([logits(m, whole.val) for m in members], 0), abs=1e-5)
+    for patient, output in zip(whole.val, np.diff(held_out)[:, 0], strict=True):
+        (member,) = (own for own, task in zip(members, tasks, strict=True) if patient not in task.train)
+        assert output == pytest.approx(logits(member, [patient])[0], abs=1e-5)
+    assert not {p.id for p in whole.train} & {p.id for p in split.test}
+
+
+@pytest.mark.parametrize("share", [0.1, 0.25, 0.9])
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(share):
+    layer, values = Dropout(share), torch.ones(999, 501)
+    torch.manual_seed(0)
+    first, second = layer(values), layer(values)
+    torch.manual_seed(0)
+    assert (layer(values).equal(first), second.equal(first), layer.eval()(values).equal(values)) == (True, False, True)
+    assert ((first == 0).float().mean(), first.mean()) == (pytest.approx(share, abs=0.003), pytest.approx(1, abs=0.02))
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=6))
+def test_pooling_bags_together_equals_pooling_each(lengths):
+    scores, values = 30 * torch.randn(sum(lengths)), torch.randn(sum(lengths), 3)
+    each = [own.softmax(0) @ tiles for own, tiles in zip(scores.split(lengths), values.split(lengths), strict=True)]
+    torch.testing.assert_close(attention_pool(scores, values, lengths), torch.stack(each))

@@ -4,9 +4,10 @@ import errno
 import hashlib
 import json
 import os
+import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,15 @@ def remove_abandoned_writes(folder: Path) -> None:
         with suppress(FileNotFoundError):
             if time.time() - file.stat().st_mtime > 3600:
                 file.unlink()
+
+
+def replace_files(out: Path, earlier: Iterable[str], folder: Path) -> None:
+    """Copy the folder's files to `out`. Those of an earlier job go first, so that none passes for this one's."""
+    for name in earlier:
+        (out / name).unlink(missing_ok=True)
+    for written in folder.iterdir():
+        with atomic_write(out / written.name) as temporary:
+            shutil.copyfile(written, temporary)
 
 
 def write_json(path: Path, content: Any) -> None:

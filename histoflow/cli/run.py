@@ -1,5 +1,7 @@
 """Running a command: its result on standard output, or one line of cause and a non-zero exit."""
 
+import atexit
+import gc
 import inspect
 import io
 import json
@@ -50,6 +52,10 @@ def _run(name: str, arguments: dict[str, Any], *, as_json: bool) -> None:
             signal.signal(stop, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a plain terminal
+    # Importing torch and MLflow makes a million lasting objects. Python would search them for garbage again and again,
+    # and once more on leaving.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     result, cause, status = None, None, 0
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the JSON

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from histoflow.intervals import interval
+
 _MOST_ROWS = 20
 _ONLY_IN_JSON = (
     "model_id",
@@ -63,7 +65,7 @@ def _lines(key: str, value: Any) -> Iterator[str]:
             dict.fromkeys(name for own in value.values() for name in own["metrics"] if _HEADLINE.fullmatch(name))
         )
         rows = [
-            [name, str(own["patients"]), *(_estimate(own["metrics"], each) for each in names)]
+            [name, str(own["patients"]), *(interval(own["metrics"], each) for each in names)]
             for name, own in value.items()
         ]
         yield from _table([title.removesuffix("s"), "patients", *(f"{name} (95% CI)" for name in names)], rows)
@@ -98,17 +100,11 @@ def _metric_lines(metrics: Mapping[str, float | None]) -> Iterator[str]:
         if any(name.endswith("_fold_mean") for name in metrics)
         else {"value": ""}
     )
-    rows = [[name, *(_estimate(metrics, name + suffix) for suffix in suffixes.values())] for name in names]
+    rows = [[name, *(interval(metrics, name + suffix) for suffix in suffixes.values())] for name in names]
     yield from _table(["metric", *(f"{title} (95% CI)" for title in suffixes)], rows)
     headline = [name for name in names if _HEADLINE.fullmatch(name) or name.endswith("accuracy")]
     if any(metrics[name] is not None and metrics[f"{name}_ci_low"] == metrics[f"{name}_ci_high"] for name in headline):
         yield "An interval of zero width means too few patients to show an error, not that the value is certain."
-
-
-def _estimate(metrics: Mapping[str, float | None], name: str) -> str:
-    if metrics.get(name) is None:
-        return "undefined"
-    return f"{metrics[name]:.3f} ({metrics[f'{name}_ci_low']:.3f} to {metrics[f'{name}_ci_high']:.3f})"
 
 
 def _named_cell(row: Mapping[str, Any], column: str) -> str:
@@ -120,7 +116,7 @@ def _named_cell(row: Mapping[str, Any], column: str) -> str:
     if row[column] is None and column in _MAY_BE_ABSENT:
         return "-"
     if f"{column}_ci_low" in row:
-        return _estimate(row, column)
+        return interval(row, column)
     return (
         "undefined"
         if row[column] is None

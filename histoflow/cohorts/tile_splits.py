@@ -15,6 +15,13 @@ REST = "rest"
 _FOLDS = 10
 
 
+def named_classes(option: str, names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    chosen = [name for name in classes if label_key(name) in map(label_key, names)]
+    if len(chosen) < len(set(map(label_key, names))) or len(chosen) == len(classes):
+        raise HistoflowError(f"{option} {listed(names)}: name some, but not all, of {listed(classes, 12)}")
+    return chosen
+
+
 def with_classes(found: TileSet, positive: Sequence[str]) -> tuple[list[LabelledTile], list[str]]:
     """The classes in order. Naming positive ones merges them, and all the others, into two."""
     labels = order_classes(tile.label for tile in found.tiles)
@@ -22,10 +29,8 @@ def with_classes(found: TileSet, positive: Sequence[str]) -> tuple[list[Labelled
         raise HistoflowError(f"{found.root}: the tiles have one class ({listed(labels) or 'none'}); two are needed")
     if not positive:
         return found.tiles, labels
-    chosen = [label for label in labels if label_key(label) in map(label_key, positive)]
+    chosen = named_classes("--positive", positive, labels)
     others = [label for label in labels if label not in chosen]
-    if len(chosen) < len(set(map(label_key, positive))) or not others:
-        raise HistoflowError(f"--positive {listed(positive)}: name some, but not all, of {listed(labels, 12)}")
     classes = [others[0] if len(others) == 1 else REST, "+".join(chosen)]
     return [replace(tile, label=classes[tile.label in chosen]) for tile in found.tiles], classes
 

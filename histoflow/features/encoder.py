@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from histoflow.errors import HistoflowError, one_line
 from histoflow.features.backbones import Backbone
-from histoflow.features.fusion import FUSED_BATCH_SIZE, can_fuse, fold_batch_norm, fuse_convolutions
+from histoflow.features.fusion import FUSED_BATCH_SIZE, can_fuse, fold_batch_norm, fuse_convolutions, skip_unread_tokens
 from histoflow.hardware import has_fast_bfloat16
 from histoflow.slides.synthetic import draw_tissue
 
@@ -88,7 +88,7 @@ def _precisions(device: torch.device, full_precision: bool) -> list[torch.dtype]
 
 
 def _tuned(plain: nn.Module, device: torch.device, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    network: Any = fold_batch_norm(copy.deepcopy(plain))
+    network: Any = skip_unread_tokens(fold_batch_norm(copy.deepcopy(plain)))
     if can_fuse(network, device):
         return partial(_in_fixed_batches, fuse_convolutions(network, dtype))
     for layer in network.modules():

@@ -1,10 +1,11 @@
-"""Rewriting a convolutional network so that each convolution does its batch norm, shortcut and ReLU in one pass."""
+"""Rewriting a network for speed: a convolution does its batch norm, shortcut and ReLU in one pass."""
 
 import operator
 from contextlib import suppress
 
 import torch
 from timm.layers import BatchNormAct2d, ConvNormAct
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
 
@@ -23,6 +24,26 @@ def fold_batch_norm(network: nn.Module) -> nn.Module:
     if had_batch_norm:
         with suppress(Exception):  # tracing fails in many ways, and leaves the network as it was
             return fuse(network, inplace=True)
+    return network
+
+
+class _ClassTokenBlock(nn.Module):
+    """A transformer's last block, where only the class token is read afterwards."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block = self.block
+        first = tokens[:, :1] + block.ls1(block.attn(block.norm1(tokens))[:, :1])
+        return first + block.ls2(block.mlp(block.norm2(first)))
+
+
+def skip_unread_tokens(network: nn.Module) -> nn.Module:
+    """Changes `network`. The last feed-forward layer is a twentieth of a small transformer's work."""
+    if type(network) is VisionTransformer and network.global_pool == "token" and type(network.blocks[-1]) is Block:
+        network.blocks[-1] = _ClassTokenBlock(network.blocks[-1])
     return network
 
 

@@ -10,7 +10,7 @@ from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.follow_up import time_label
 from histoflow.errors import HistoflowError
 from histoflow.inference.config import FORMAT_VERSION
-from histoflow.inference.requests import given_cells, patient_ids
+from histoflow.inference.rows import given_cells, patient_ids
 
 
 class Term(Covariate):

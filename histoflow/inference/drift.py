@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import mannwhitneyu
+import scipy
 
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient
@@ -63,7 +63,7 @@ def drift_tests(trained: Mapping[str, Sequence[Summary]], new: Mapping[str, Sequ
                 "input": name,
                 "of": "tile counts",
                 "figure": sizes,
-                "p": mannwhitneyu(old_tiles, tiles).pvalue if differ else 1,
+                "p": scipy.stats.mannwhitneyu(old_tiles, tiles).pvalue if differ else 1,
             },
         ]
     adjusted = holm([float(row["p"]) for row in rows])

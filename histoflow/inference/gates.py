@@ -11,6 +11,7 @@ from histoflow.errors import listed
 from histoflow.inference.held_out import CASE, HeldOut, pooled, subgroups
 from histoflow.inference.policy import CalibrationLimit, Gates, Main, NonInferiority, WorstSubgroup
 from histoflow.inference.predictions import Predictions
+from histoflow.intervals import shown
 from histoflow.stats.bootstrap import Estimate, estimate
 from histoflow.stats.luck import ece_by_luck, shuffled_p
 from histoflow.stats.metrics import probability_metrics
@@ -54,10 +55,6 @@ def judge(gates: Gates, records: Sequence[HeldOut], incumbent: Incumbent | None)
             figure = f"version {incumbent.version} predicts {listed(dropped)}, and this one does not"
             verdicts.append(Verdict.of("same targets", False, figure, "the targets of the version in place"))
     return verdicts
-
-
-def shown(score: Estimate) -> str:
-    return "undefined" if score.value is None else "{:.3f} ({:.3f} to {:.3f})".format(*score)
 
 
 def _scored(gates: Gates, own: Predictions, incumbent: Incumbent | None) -> Iterator[Verdict]:
@@ -137,7 +134,7 @@ def _subgroups(rule: WorstSubgroup, own: Predictions, whole: Estimate) -> Iterat
         else:
             value, low, high = score = cast(tuple[float, float, float], estimate(part.main_resampled()))
             passed = value > floor and (low > floor or high >= cast(float, whole.value))
-            figure = f"{name}: {own.main_metric} {shown(Estimate(*score))} on {part.patient_count} patients"
+            figure = f"{name}: {own.main_metric} {shown(score)} on {part.patient_count} patients"
             judged.append((passed, value, figure))
     for place, (passed, _, figure) in enumerate(sorted(judged)):
         if place == 0 or not passed:

@@ -1,7 +1,6 @@
 """Answering rows of a request, each with a bag, bare features or the path of a slide."""
 
 import base64
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -14,6 +13,7 @@ from histoflow.features.images import Tile
 from histoflow.inference.answers import Answers, stacked
 from histoflow.inference.limits import Allowance, RequestLimits
 from histoflow.inference.model import Case, Model
+from histoflow.inference.rows import given_cells, patient_ids, patient_rows
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
 from histoflow.slides.finding import slide_inside
@@ -43,24 +43,6 @@ def answer(
     answers, imputed = zip(*(found[place] for place in range(len(given))), strict=True)
     details: dict[str, Sequence[Any]] = {"imputed": imputed} if model.config.covariates else {}
     return CohortPredictions.of(model.config, patient_ids(given), stacked(answers), details=details)
-
-
-def given_cells(rows: Sequence[Mapping[str, Any]], wanted: str) -> list[dict[str, Any]]:
-    if not rows:
-        raise HistoflowError(f"the request has no rows with {wanted}")
-    return [{column: value for column, value in row.items() if not _is_blank(value)} for row in rows]
-
-
-def patient_rows(rows: Sequence[Mapping[str, Any]]) -> list[list[int]]:
-    """The places of each patient's rows."""
-    cases: dict[object, list[int]] = {}
-    for place, row in enumerate(rows):
-        cases.setdefault(str(row["patient_id"]) if "patient_id" in row else place, []).append(place)
-    return list(cases.values())
-
-
-def patient_ids(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    return [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in rows]
 
 
 def _covariates_of(model: Model, rows: Mapping[int, Mapping[str, Any]]) -> dict[str, object]:
@@ -141,8 +123,3 @@ def requested_slide(row: Mapping[str, Any], where: str, root: Path | None) -> tu
         return slide_inside(root, str(row["slide"])), float(row["mpp"]) if "mpp" in row else None
     except (TypeError, ValueError):
         raise HistoflowError(f"{where}: mpp must be a number") from None
-
-
-def _is_blank(value: object) -> bool:
-    """A column that only some rows have arrives as None, NaN or empty text in the others."""
-    return value is None or (isinstance(value, float) and math.isnan(value)) or (isinstance(value, str) and not value)

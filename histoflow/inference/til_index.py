@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from histoflow.errors import HistoflowError
-from histoflow.inference.requests import given_cells, patient_ids, patient_rows, requested_slide
+from histoflow.inference.requests import requested_slide
+from histoflow.inference.rows import given_cells, patient_ids, patient_rows
 from histoflow.inference.til_model import Scan, TilModel
 from histoflow.slides.quality import GOOD, stain_quality
 from histoflow.stats.shares import clustered_share

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from histoflow.nets.base import Packed, PoolingNet
 from histoflow.nets.criteria import Criteria
+from histoflow.nets.dropout import Dropout
 
 
 class Layer(nn.Module):
@@ -28,13 +29,13 @@ class Layer(nn.Module):
         self.heads, self.attention_dropout = heads, attention_dropout
         self.attention_norm = nn.LayerNorm(dim)
         self.qkv = nn.Linear(dim, 3 * dim)
-        self.project = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(dropout))
+        self.project = nn.Sequential(nn.Linear(dim, dim), Dropout(dropout))
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(dim),
             nn.Linear(dim, hidden),
             nn.ReLU(inplace=True),
             nn.Linear(hidden, dim),
-            nn.Dropout(feed_forward_dropout),
+            Dropout(feed_forward_dropout),
         )
 
     def forward(self, tokens: Tensor, lengths: list[int], *, cls_only: bool = False) -> tuple[Tensor, list[Tensor]]:

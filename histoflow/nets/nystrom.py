@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from histoflow.nets.dropout import Dropout
+
 _INVERSE_ITERATIONS = 6
 _VALUE_KERNEL = 33
 
@@ -19,7 +21,7 @@ class NystromAttention(nn.Module):
         self.heads, self.landmarks = heads, landmarks
         self.qkv = nn.Linear(dim, 3 * dim, bias=False)
         self.value_filter = nn.Conv2d(heads, heads, (_VALUE_KERNEL, 1), padding="same", groups=heads, bias=False)
-        self.project = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(dropout))
+        self.project = nn.Sequential(nn.Linear(dim, dim), Dropout(dropout))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(bags, n, dim), in and out."""

@@ -7,12 +7,12 @@ from typing import Any
 
 from histoflow.errors import listed
 from histoflow.inference.cox_model import CoxModel
-from histoflow.inference.gates import shown
 from histoflow.inference.held_out import HeldOut, pooled, subgroups
 from histoflow.inference.kinds import AnyModel, predicts, takes
 from histoflow.inference.predictions import Predictions
 from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.inference.til_model import TilModel
+from histoflow.intervals import shown
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.bootstrap import estimate
 from histoflow.version import code_version

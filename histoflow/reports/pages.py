@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from histoflow.files import atomic_write
+from histoflow.intervals import interval
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
@@ -33,12 +34,6 @@ def _templates() -> jinja2.Environment:
 
 def p_value(p: float | None) -> str:
     return "undefined" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def interval(values: dict[str, float | None], name: str) -> str:
-    if values.get(name) is None:
-        return "undefined"
-    return f"{values[name]:.3f} ({values[f'{name}_ci_low']:.3f} to {values[f'{name}_ci_high']:.3f})"
 
 
 def _inline(image: bytes) -> str:

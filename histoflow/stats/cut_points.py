@@ -15,7 +15,6 @@ class Searched(NamedTuple):
     cut: float
     p: float
     """Corrected for the search."""
-    candidates: int
 
 
 def median_cut(values: np.ndarray) -> float:
@@ -43,4 +42,4 @@ def searched_cut(
         shuffled = rng.permuted(np.tile(scores, (min(rows, permutations - start), 1)), axis=1)
         largest = (np.abs(np.cumsum(shuffled, axis=1)[:, sizes - 1]) / spreads).max(axis=1)
         as_large += int((largest >= found.max() - 1e-12).sum())
-    return Searched(float(values[order][sizes[found.argmax()]]), (1 + as_large) / (1 + permutations), len(sizes))
+    return Searched(float(values[order][sizes[found.argmax()]]), (1 + as_large) / (1 + permutations))

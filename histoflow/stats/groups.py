@@ -13,7 +13,7 @@ from histoflow.stats.regression import regression_metrics
 
 def kruskal_and_tukey(groups: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The test over all groups, and Tukey's for each pair's means. A group of one has no variance, and no pairs."""
-    overall: dict[str, Any] = {"groups": len(groups), "h": None, "p": None}
+    overall: dict[str, Any] = {"h": None, "p": None}
     if len(groups) > 1 and np.ptp(np.concatenate(list(groups.values()))):
         overall["h"], overall["p"] = map(float, kruskal(*groups.values()))
     names = [name for name, values in groups.items() if len(values) > 1]

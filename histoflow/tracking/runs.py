@@ -19,7 +19,7 @@ from histoflow.errors import HistoflowError
 from histoflow.files import digest_of
 from histoflow.progress import say
 from histoflow.tracking.store import Store
-from histoflow.training.fitter import PrunedError
+from histoflow.training.pruned import PrunedError
 from histoflow.version import __version__, code_version
 
 _JOB_TAG = "histoflow.job"

@@ -12,16 +12,13 @@ from histoflow.files import atomic_write, digest_of
 from histoflow.hardware import pick_device
 from histoflow.spread.workers import Elsewhere, Workers
 from histoflow.training.loop import DivergedError, Fit, OnEpoch, Scores, fit, is_finished
+from histoflow.training.pruned import PrunedError
 from histoflow.training.task import Task
 from histoflow.training.variants import Variant
 from histoflow.version import __version__
 
 Trails = Callable[[int, Scores], bool]
 """Sees each epoch in turn, and says whether the fit should be given up."""
-
-
-class PrunedError(Exception):
-    """The trial was stopped because it trailed the earlier ones."""
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from histoflow.errors import HistoflowError
-from histoflow.training.fitter import Fitter, PrunedError
+from histoflow.training.fitter import Fitter
 from histoflow.training.loop import DivergedError, OnEpoch, Scores, merit
+from histoflow.training.pruned import PrunedError
 from histoflow.training.trial_log import TrialLog, open_trial_log
 from histoflow.training.variants import Range, Variant
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from histoflow.errors import HistoflowError
-from histoflow.features.bags import Bag, read_bag, read_header, write_bag
+from histoflow.features.bags import BAG_SUFFIXES, Bag, read_bag, read_header, write_bag
 from histoflow.features.folder import FeatureFolder
+from histoflow.features.peers import PATCHES
 from histoflow.files import digest_of
 from histoflow.inference.config import Input
 from histoflow.inference.model import Model
@@ -19,8 +20,9 @@ from histoflow.web.worklist import Order
 class BagCache:
     def __init__(self, own: Path, folders: Sequence[Path]) -> None:
         self._own = own
-        # With several backbones, `extract` gives each a subfolder.
-        self._folders = [each for top in folders for each in (top, *sorted(top.glob("*/"))) if each.name != "replaced"]
+        # `extract` gives each backbone a subfolder, and TRIDENT each tiling and then each encoder.
+        below = (each for top in folders for each in (top, *sorted(top.glob("*/")), *sorted(top.glob("*/features_*/"))))
+        self._folders = [each for each in below if each.name not in ("replaced", PATCHES)]
 
     def found(self, model: Model, order: Order, path: Path, *, uploaded: bool) -> dict[str, Bag] | None:
         bags = {}
@@ -45,9 +47,9 @@ class BagCache:
     def _candidates(self, model: Model, wanted: Input, order: Order, path: Path, uploaded: bool) -> Iterator[Bag]:
         if wanted.recipe and (file := self._file(wanted, order, path)).exists():
             yield read_bag(file)
-        name = f"{Path(order.name if uploaded else path.name).stem}.h5"
-        for file in (folder / name for folder in self._folders if len(name.encode()) < 256):
-            if not file.is_file():
+        name = Path(order.name if uploaded else path.name).stem
+        for file in (folder / f"{name}{suffix}" for suffix in sorted(BAG_SUFFIXES) for folder in self._folders):
+            if len(file.name.encode()) > 255 or not file.is_file():
                 continue
             if wanted.recipe:
                 if FeatureFolder(file.parent, wanted.recipe, wanted.full_precision).is_current(file, path, order.mpp):

@@ -14,7 +14,7 @@ from histoflow.features.sources import Source, look_of
 from histoflow.progress import say
 from histoflow.workflows.options import PathLike
 
-SPAN_TOLERANCE = 0.1
+_SPAN_TOLERANCE = 0.1
 
 
 def make_sources(
@@ -63,9 +63,13 @@ def _detector(uri: str, microns: float) -> tuple[Detector, dict[str, Backbone | 
     own = tile_recipe(model)
     if own.mpp is None:
         say(f"{uri} was trained on tiles of unstated scale; they should span {microns:g} microns, as these do")
-    elif abs(own.tile_px * own.mpp / microns - 1) > SPAN_TOLERANCE:
-        raise HistoflowError(
-            f"{uri} was trained on tiles that span {own.tile_px * own.mpp:g} microns, but these span {microns:g}; "
-            f"use --tile-px {own.tile_px} --mpp {own.mpp:g}"
-        )
+    require_span(uri, own, microns)
     return found
+
+
+def require_span(uri: str, trained: Recipe, microns: float) -> None:
+    if trained.mpp and abs(trained.tile_px * trained.mpp / microns - 1) > _SPAN_TOLERANCE:
+        raise HistoflowError(
+            f"{uri} was trained on tiles that span {trained.tile_px * trained.mpp:g} microns, but these span "
+            f"{microns:g}; use --tile-px {trained.tile_px} --mpp {trained.mpp:g}"
+        )

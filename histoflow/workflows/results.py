@@ -1,7 +1,6 @@
 """Putting a job's model, scores and files into its run, and into the user's folder."""
 
 import json
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any
 
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
-from histoflow.files import write_json
+from histoflow.files import replace_files, write_json
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.kinds import AnyModel, takes
@@ -121,13 +120,9 @@ def describe_calibration(config: ModelConfig) -> Result:
 
 
 def _replace_results(out: Path, folder: Path) -> None:
-    """An earlier job's results must not pass for this one's. Only files of the names that jobs write are removed."""
-    out.mkdir(parents=True, exist_ok=True)
+    """Only files of the names that jobs write are removed."""
     earlier = [*SCORE_TABLES, "metrics.json", "reader.csv", *(f"{name}.png" for name in PLOTS)]
     if (out / _WRITTEN).is_file():
         earlier += {file.name for file in out.glob("*.png")} & set(json.loads((out / _WRITTEN).read_bytes()))
-    for name in earlier:
-        (out / name).unlink(missing_ok=True)
-    for written in folder.iterdir():
-        shutil.copyfile(written, out / written.name)
+    replace_files(out, earlier, folder)
     write_json(out / _WRITTEN, sorted(file.name for file in folder.iterdir()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.tile_folders import LabelledTile
+from histoflow.cohorts.tile_splits import named_classes
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import read_image
 from histoflow.inference.model import Model
@@ -15,7 +16,7 @@ from histoflow.inference.tiles import tile_recipe
 from histoflow.progress import say
 from histoflow.slides.quality import stain_strengths
 from histoflow.slides.stain import sampled_places
-from histoflow.workflows.recipes import SPAN_TOLERANCE
+from histoflow.workflows.recipes import require_span
 from histoflow.workflows.tile_candidates import GASTRIC_MPP, GASTRIC_TILE_PX
 
 _NON_LESION = re.compile(r"(non|no|not)[ _-]?(lesion|tumou?r)|normal|outside")
@@ -33,7 +34,9 @@ class LesionStage:
             raise HistoflowError(f"--lesion-model {uri}: name a tile model from `train-tiles`")
         classes = model.config.targets[0].classes
         plain = [name for name in classes if _NON_LESION.fullmatch(label_key(name))]
-        names = named_classes(non_lesion or model.config.non_lesion or (plain if len(classes) == 2 else []), classes)
+        names = named_classes(
+            "--non-lesion", non_lesion or model.config.non_lesion or (plain if len(classes) == 2 else []), classes
+        )
         if not names:
             raise HistoflowError(
                 f"--lesion-model {uri}: say with --non-lesion which of {listed(classes, 12)} is no lesion"
@@ -46,11 +49,8 @@ class LesionStage:
         if len(classes) != 2:
             raise HistoflowError(f"name the lymphocytes' class with --positive; there are {listed(classes, 12)}")
         own = tile_recipe(self.model)
-        if mpp and own.mpp and abs(own.tile_px * own.mpp / (tile_px * mpp) - 1) > SPAN_TOLERANCE:
-            raise HistoflowError(
-                f"{self.uri} was trained on tiles that span {own.tile_px * own.mpp:g} microns, "
-                f"but these span {tile_px * mpp:g}"
-            )
+        if mpp:
+            require_span(self.uri, own, tile_px * mpp)
         if mpp or (own.mpp and own.tile_px == tile_px):
             return tile_px, float(mpp or own.mpp or 0)
         if own.mpp or tile_px != GASTRIC_TILE_PX:
@@ -63,10 +63,3 @@ class LesionStage:
         limits = stain_limits([stain_strengths(read_image(tile.path, tile.name)) for tile in sample])
         config = TilConfig(tile_px=geometry[0], mpp=geometry[1], lesion_uri=self.uri, stain_limits=limits)
         return TilModel(config, self.model, til)
-
-
-def named_classes(names: Sequence[str], classes: Sequence[str]) -> list[str]:
-    chosen = [name for name in classes if label_key(name) in map(label_key, names)]
-    if len(chosen) < len(set(map(label_key, names))) or len(chosen) == len(classes):
-        raise HistoflowError(f"--non-lesion {listed(names)}: name some, but not all, of {listed(classes, 12)}")
-    return chosen

@@ -10,7 +10,7 @@ import numpy as np
 
 from histoflow.cohorts.targets import Target
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet
-from histoflow.cohorts.tile_splits import fold_tiles, split_tiles, with_classes
+from histoflow.cohorts.tile_splits import fold_tiles, named_classes, split_tiles, with_classes
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import image_side
 from histoflow.files import digest_of
@@ -24,7 +24,7 @@ from histoflow.training.loop import merit
 from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_task, publish_findings, publish_model
-from histoflow.workflows.til_pairing import LesionStage, named_classes
+from histoflow.workflows.til_pairing import LesionStage
 from histoflow.workflows.tile_candidates import Candidate, require_two_classes
 from histoflow.workflows.tile_fitting import TARGET, Parts, TileFit, TileJob, fit_tiles
 from histoflow.workflows.tile_scoring import against_reader, detail, reader_calls, tile_findings
@@ -62,7 +62,7 @@ def run_tile_training(
 ) -> Result:
     tiles, classes = with_classes(found, design.positive)
     require_two_classes(job.candidates, classes)
-    non_lesion, tile_px = named_classes(design.non_lesion, classes), _tile_side(tiles, job.mpp)
+    non_lesion, tile_px = named_classes("--non-lesion", design.non_lesion, classes), _tile_side(tiles, job.mpp)
     if len(classes) == 2:
         classes.sort(key=lambda own: own not in non_lesion)  # the lesion is the positive class
     geometry = lesion.geometry(classes, tile_px, job.mpp) if lesion else None

@@ -226,7 +226,7 @@ def test_a_mil_model_learns_risk_and_is_scored_compared_and_served(tmp_path, ref
         row["patient_id"]: row
         for row in histoflow.predict("models:/m/1", bags, table=cohort, out="p.csv")["predictions"]
     }
-    trained = {row["patient_id"] for row in read_rows("a/split.csv") if row["split"] == "train"}
+    trained = {row["patient_id"] for row in read_rows("a/split.csv") if row["split"] != "test"}
     assert np.median([everyone[patient]["risk"] for patient in trained]) == pytest.approx(0, abs=1e-6)
     assert histoflow.evaluate("models:/m/1", "a/split.csv", features=bags)["metrics"] == first["metrics"]
     with model_server("models:/m/1", {}) as address:

@@ -31,7 +31,7 @@ def auroc_of(rows, target, positive):
 
 def test_a_search_leaves_everything_in_mlflow(client, tmp_path):
     table, bags = make_cohort(tmp_path)
-    result = histoflow.train(table, features=bags, trials=3, name="m", out="out", **QUICK)
+    result = histoflow.train(table, features=bags, trials=3, name="m", out="out", model="amil", **QUICK)
     run, rows = client.get_run(result["run_id"]), read_rows("out/predictions.csv")
     assert ",".join(rows[0]) == "patient_id,label,label_pred,label_prob_no,label_prob_yes,label_set,ood,ood_score"
     assert result["patients"] == {"train": 42, "val": 6, "test": 12}

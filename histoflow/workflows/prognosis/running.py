@@ -1,11 +1,10 @@
 """A survival analysis as an MLflow run."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
 from histoflow.errors import HistoflowError, PartialFailureError
-from histoflow.files import digest_of
+from histoflow.files import digest_of, replace_files
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.store import open_store
 from histoflow.workflows.inputs import check_out_folder, report_exclusions
@@ -13,7 +12,6 @@ from histoflow.workflows.options import Result
 from histoflow.workflows.prognosis.analysis import analyse, cautions
 from histoflow.workflows.prognosis.cohort import SurvivalCohort
 from histoflow.workflows.prognosis.report import FILES, write_survival_files
-from histoflow.workflows.results import publish_model
 
 
 def run_survival(cohort: SurvivalCohort, cut: str, times: list[str], out: Path, name: str | None, seed: int) -> Result:
@@ -33,14 +31,12 @@ def run_survival(cohort: SurvivalCohort, cut: str, times: list[str], out: Path, 
         with tempfile.TemporaryDirectory() as temporary:
             write_survival_files(found, findings, run.id, Path(temporary))
             run.log_folder(Path(temporary))
-            for file in FILES:  # an earlier analysis's must not pass for this one's
-                (out / file).unlink(missing_ok=True)
-            out.mkdir(parents=True, exist_ok=True)
-            for written in Path(temporary).iterdir():
-                shutil.copyfile(written, out / written.name)
+            replace_files(out, FILES, Path(temporary))
         run.log_metrics({f"log_rank_p_{row['cohort']}": row["p"] for row in found.tables["log_rank"]})
         result |= {"findings": findings, "run_id": run.id, "report": str(out / "report.html")}
         if name and found.model:
+            from histoflow.workflows.results import publish_model  # it imports torch
+
             return result | publish_model(run, found.model, name, found.metrics, dataset, found.held_out)
         run.log_metrics(found.metrics, dataset=dataset)
     if name:

@@ -8,7 +8,7 @@ from statistics import median
 from histoflow.features.bags import made_by, read_bag
 from histoflow.features.finding import find_bags
 from histoflow.inference.agreement import HIGH_ATTENTION_SHARE
-from histoflow.reports.pages import interval
+from histoflow.intervals import interval
 from histoflow.slides.tiling import LEAST_TISSUE_SHARE
 from histoflow.stats.bootstrap import DRAWS
 from histoflow.stats.novelty import FALSE_ALARMS

@@ -1,6 +1,8 @@
 """Running a study from its plan to its report."""
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
 from histoflow.progress import say
 from histoflow.slides.outlines import outline_files
 from histoflow.spread.placement import Placement
-from histoflow.tracking.runs import job_run
+from histoflow.tracking.runs import Run, job_run
 from histoflow.tracking.store import open_store
 from histoflow.workflows.ensemble import ensemble
 from histoflow.workflows.evaluate import evaluate
@@ -29,10 +31,11 @@ from histoflow.workflows.studies.from_slides import StudySlides
 from histoflow.workflows.studies.plan import FINETUNED, Entry, Plan, Tabled
 from histoflow.workflows.studies.report import Outcome, write_report
 from histoflow.workflows.studies.steps import Steps
+from histoflow.workflows.studies.til_plan import TilPlan
 from histoflow.workflows.train import train
 
 # A slide that fails for one of these reasons is an exclusion; any other failure is a fault to look into.
-ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* tissue tiles)$")
+_ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* tissue tiles)$")
 
 
 def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
@@ -42,9 +45,7 @@ def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
     if not slides:
         cohort = read_bagged(plan.source, plan.features).cohort
         check_before_extraction(plan, cohort.table, slides_of(cohort.patients))
-    with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
-        run.log_params("job", {"command": "study", "name": plan.name, "trials": plan.trials, "seed": plan.seed})
-        run.log_json("study.json", plan.model_dump(mode="json"))
+    with study_run(plan, out) as run:
         steps = Steps(run, out, placement, plan)
         detector = slides.detector(steps) if slides else None
         folders, failures = (
@@ -60,8 +61,21 @@ def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
         outcomes = _models(steps, cases, folders)
         say("== report")
         result = write_report(plan, cases, outcomes, detector, failures, folders, run, out)
-    if slides and (faults := [cause for cause in failures.values() if not ORDINARY_EXCLUSION.search(cause)]):
-        message = f"the report is written, but {batch_failure(faults, len(slides.files), 'slides')}"
+    return accounted(result, failures, len(slides.files) if slides else 0)
+
+
+@contextmanager
+def study_run(plan: Plan | TilPlan, out: Path) -> Iterator[Run]:
+    settings = plan.model_dump(mode="json")
+    with open_store() as store, job_run(store, f"study {plan.name}", [settings, str(out)]) as run:
+        run.log_params("job", {"command": "study"} | plan.model_dump(include={"name", "trials", "seed"}))
+        run.log_json("study.json", settings)
+        yield run
+
+
+def accounted(result: Result, failures: Mapping[str, str], slides: int) -> Result:
+    if faults := [cause for cause in failures.values() if not _ORDINARY_EXCLUSION.search(cause)]:
+        message = f"the report is written, but {batch_failure(faults, slides, 'slides')}"
         raise PartialFailureError(message, result | {"failed": failures})
     return result
 

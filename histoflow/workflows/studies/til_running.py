@@ -6,15 +6,13 @@ from pathlib import Path
 from histoflow.cohorts.outlined import OUTSIDE, WITHIN
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.tile_folders import read_tile_folder
-from histoflow.errors import PartialFailureError, batch_failure
+from histoflow.errors import PartialFailureError
 from histoflow.progress import say
 from histoflow.spread.placement import Placement
-from histoflow.tracking.runs import job_run
-from histoflow.tracking.store import open_store
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.from_slides import weights_for
 from histoflow.workflows.studies.plan import assignments
-from histoflow.workflows.studies.running import ORDINARY_EXCLUSION, check_study_folder
+from histoflow.workflows.studies.running import accounted, check_study_folder, study_run
 from histoflow.workflows.studies.steps import Ledger
 from histoflow.workflows.studies.til_cases import TilCases
 from histoflow.workflows.studies.til_plan import Stage, TilPlan
@@ -33,9 +31,7 @@ def run_til_study(plan: TilPlan, out: Path, placement: Placement) -> Result:
         models = [stage.model, *stage.ablations.values()]
         read_candidates(models, weights_for(plan.weights, models), assignments(stage.set))
     sources = _sources(plan, cases, out)
-    with open_store() as store, job_run(store, f"study {plan.name}", [plan.model_dump(mode="json"), str(out)]) as run:
-        run.log_params("job", {"command": "study", "name": plan.name, "seed": plan.seed})
-        run.log_json("study.json", plan.model_dump(mode="json"))
+    with study_run(plan, out) as run:
         ledger = Ledger(run, out, placement)
         lesion = _train(ledger, plan, "lesion", plan.lesion, sources["lesion"], {})
         both = _train(ledger, plan, "til", plan.til, sources["til"], {"lesion_model": lesion.main["model_uri"]})
@@ -45,10 +41,7 @@ def run_til_study(plan: TilPlan, out: Path, placement: Placement) -> Result:
         outcomes = {name: _survival(ledger, cases, name, followed, index["out"]) for name in cases.endpoints()}
         say("== report")
         result = write_til_report(cases, {"Lesion stage": lesion, "TIL stage": both}, index, outcomes, parts, ledger)
-    if faults := [cause for cause in index["failed"].values() if not ORDINARY_EXCLUSION.search(cause)]:
-        message = f"the report is written, but {batch_failure(faults, len(cases.batch.files), 'slides')}"
-        raise PartialFailureError(message, result | {"failed": index["failed"]})
-    return result
+    return accounted(result, index["failed"], len(cases.batch.files))
 
 
 def _sources(plan: TilPlan, cases: TilCases, out: Path) -> dict[str, Result]:

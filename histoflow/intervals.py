@@ -1,0 +1,15 @@
+"""A figure and its interval as text, the same on the screen, in reports and in the registry."""
+
+from collections.abc import Mapping, Sequence
+
+
+def shown(estimate: Sequence[float | None]) -> str:
+    """From the value, and the low and high ends."""
+    value, low, high = estimate
+    if value is None:
+        return "undefined"
+    return f"{value:.3f} (no interval)" if low is None or high is None else f"{value:.3f} ({low:.3f} to {high:.3f})"
+
+
+def interval(values: Mapping[str, float | None], name: str) -> str:
+    return shown([values.get(name + end) for end in ("", "_ci_low", "_ci_high")])

@@ -1,6 +1,6 @@
 """`extract` beside LazySlide and beside its own network alone. Start-up is timed apart.
 
-python -m benchmarks.extraction [--slide FILE] [--size 6144] [--repeats 3] [--backbones resnet50 dinov2]
+python -m benchmarks.extraction [--slide FILE] [--size 5120] [--repeats 3] [--backbones resnet50 dinov2]
 python -m benchmarks.extraction --memory --size 50000
 """
 
@@ -88,7 +88,7 @@ def compare(path: Path, backbone: str, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--slide", type=Path, help="default: a mosaic of --size pixels a side")
-    parser.add_argument("--size", type=int, default=6144)
+    parser.add_argument("--size", type=int, default=5120)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--backbones", nargs="+", default=["resnet50", "dinov2"])
     parser.add_argument("--memory", action="store_true", help="run extract alone and report its peak memory")

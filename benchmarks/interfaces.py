@@ -23,9 +23,10 @@ PROJECT = Path(__file__).absolute().parents[1]
 
 def time_command(name: str, positional: dict[str, object], /, *, in_project: bool = False, **options: object) -> None:
     words = [word for value in positional.values() for word in (value if isinstance(value, list) else [value])]
-    run = measure(*HISTOFLOW, name, *words, *(word for key, value in options.items() for word in (f"--{key}", value)))
+    pairs = ((f"--{key.replace('_', '-')}", *[value] * (value is not True)) for key, value in options.items())
+    run = measure(*HISTOFLOW, name, *words, *(word for pair in pairs for word in pair))
     in_python = seconds(partial(getattr(histoflow, name), *positional.values(), **options))
-    line = f"  {name}: command line {run.seconds:.1f} s, Python {in_python:.1f} s"
+    line = f"  {name}: command line {run.seconds:.1f} s and {run.peak_gb:.1f} GB, Python {in_python:.1f} s"
     if in_project:
         parameters = (word for key, value in (positional | options).items() for word in ("-P", f"{key}={value}"))
         command = sys.executable, "-m", "mlflow", "run", PROJECT, "-e", name, "--env-manager", "local", *parameters
@@ -34,21 +35,25 @@ def time_command(name: str, positional: dict[str, object], /, *, in_project: boo
 
 
 def time_cohort(folder: Path, patients: int) -> None:
-    print(f"{patients:,} patients, 200 tiles of 384 features each")
-    table, bags = synthetic_cohort(folder / f"cohort{patients}-", patients, 200, 384)
-    name, out, usual = f"m{patients}", folder / f"out{patients}", patients < 1000
+    print(f"{patients:,} patients, 50 tiles of 384 features each")
+    table, bags = synthetic_cohort(folder / f"cohort{patients}-", patients, 50, 384)
+    name, out, usual = f"m{patients}", folder / f"out{patients}", patients < 10_000
+    time_command("check", {"table": table}, features=bags, out=folder / "check.html", in_project=usual)
     time_command(
         "train",
         {"table": table},
         features=bags,
         target="label",
-        set="max_epochs=5",
+        set="max_epochs=3",
         name=name,
         out=out,
         in_project=usual,
     )
     time_command("evaluate", {"uri": f"models:/{name}/1", "table": out / "split.csv"}, features=bags)
     time_command("predict", {"uri": f"models:/{name}/1", "inputs": bags}, out=out / "all.csv", in_project=usual)
+    time_command("drift", {"uri": f"models:/{name}/1", "inputs": bags})
+    time_command("promote", {"name": name, "version": 1}, to="production", dry_run=True)
+    time_command("models", {"name": name})
     time_command("compare", {"files": [out / "predictions.csv"] * 2}, target="label")
 
 
@@ -65,7 +70,7 @@ def time_survival(folder: Path, patients: int) -> None:
 
 def time_bags(folder: Path, uri: str) -> None:
     with model_server(uri, {}) as address:
-        for tiles in (2000, 20_000):
+        for tiles in (10, 50_000):
             bag = next(synthetic_cohort(folder / f"bag{tiles}-", 1, tiles, 384)[1].iterdir())
             request = {"dataframe_records": [{"bag": base64.b64encode(bag.read_bytes()).decode()}]}
             trips = [
@@ -77,11 +82,9 @@ def time_bags(folder: Path, uri: str) -> None:
 
 if __name__ == "__main__":
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    imports = measure(sys.executable, "-c", "import torch, mlflow").seconds
-    print(f"--help: {measure(*HISTOFLOW, '--help').seconds:.2f} s; importing torch and mlflow: {imports:.1f} s")
     with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
-        for patients in (300, 3000):
+        for patients in (1000, 10_000):
             time_cohort(Path(temporary), patients)
         for patients in (1000, 10_000):
             time_survival(Path(temporary), patients)
-        time_bags(Path(temporary), "models:/m300/1")
+        time_bags(Path(temporary), "models:/m1000/1")

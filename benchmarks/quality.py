@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import openslide
-from common import DATA
 from PIL import Image, ImageFilter
 
+from benchmarks.common import DATA
 from histoflow.slides.quality import darkness, sharpness, stain_strengths
 
 

@@ -12,8 +12,8 @@ import imagecodecs
 import numpy as np
 import openslide
 import tifffile
-from common import DATA
 
+from benchmarks.common import DATA
 from histoflow.slides.readers.base import on_glass
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import plan_tiles, read_tile
@@ -63,7 +63,7 @@ def main() -> None:
             for side in SIDES:
                 write_flat(path := Path(folder, "a.tif"), side, tiled=tiled)
                 print(f"{'tiled' if tiled else 'stripped'}, {side} px: ", end="", flush=True)
-                subprocess.run([sys.executable, __file__, path], check=True)
+                subprocess.run([sys.executable, "-m", "benchmarks.reading", path], check=True)
     # Last, since a child's peak memory starts from its parent's.
     for name in ("CMU-1-Small-Region.svs", "tcga-cr-7395-01a-01-ts1.svs"):
         against_openslide(name)

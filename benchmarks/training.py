@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.common import DATA, HISTOFLOW, alternating, measure, peer
 
 TABLE, BAGS = DATA / "tcga/lung_subtype.csv", DATA / "tcga/bags"
-BATCH_SIZES = (1, 8, 16, 32)
+BATCH_SIZES = (4, 8, 16)
 
 
 def main(repeats: int, folder: Path) -> None:

@@ -48,7 +48,7 @@ def fold_auroc(patients: pd.DataFrame, bags: dict[str, torch.Tensor], fold: int,
     trainer.train(50, loader(train, shuffle=True), loader(val))
     model = trainer.get_best_model().eval()
     with torch.inference_mode():
-        scores = torch.cat([model(batch) for batch in loader(test)])
+        scores = torch.cat([model(batch["X"], batch["mask"]) for batch in loader(test)])
     return roc_auc_score(test["label"], scores)
 
 

@@ -1,21 +1,39 @@
 """Worker threads that each keep to one core."""
 
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 _thread_count_lock = threading.Lock()
+_thread = threading.local()
+
+
+class _InThisThread(Executor):
+    def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
+        return map(fn, *iterables)
+
+
+def _become_worker() -> None:
+    _thread.is_worker = True
+    torch.set_num_threads(1)
 
 
 @contextmanager
-def single_threaded_workers(count: int) -> Iterator[ThreadPoolExecutor]:
-    """Torch's thread count is partly global, so one pool runs at a time and the count is put back afterwards."""
+def single_threaded_workers(count: int) -> Iterator[Executor]:
+    """Torch's thread count is partly global, so one pool runs at a time and the count is put back afterwards.
+
+    A worker that asks for workers does the work itself.
+    """
+    if getattr(_thread, "is_worker", False):
+        yield _InThisThread()
+        return
     with _thread_count_lock:
         before = torch.get_num_threads()
-        pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+        pool = ThreadPoolExecutor(count, initializer=_become_worker)
         try:
             yield pool
         finally:

@@ -15,10 +15,12 @@ from histoflow.features.bags import read_header
 from histoflow.features.folder import FeatureFolder, identify_slide, recipe_file
 from histoflow.features.pipeline import Extractor
 from histoflow.features.sources import Source, read_source
+from histoflow.features.workers import single_threaded_workers
 from histoflow.files import remove_abandoned_writes
 from histoflow.hardware import pick_device
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
+from histoflow.slides.companions import PICTURE_SUFFIXES
 from histoflow.slides.finding import slide_id_of
 from histoflow.slides.quality import GOOD, Quality
 from histoflow.slides.regions import Region
@@ -28,6 +30,9 @@ from histoflow.workflows.options import Result
 
 Folders = tuple[FeatureFolder, ...]
 _EMPTY_ROW: Result = dict.fromkeys(("slide_id", "status", "tiles", "cause", "path", *Quality._fields))
+_WHOLE_FILES = {".svs", ".tif", ".tiff", ".ndpi", *PICTURE_SUFFIXES}
+_SMALL_BYTES = 4 * 2**20
+_SMALL_SLIDES_A_THREAD = 4
 _FLAG_COLUMNS = "slide_id", "quality", "sharpness", "darkness"
 
 
@@ -83,7 +88,15 @@ def extract_all(
             say(f"{label}: {outcome['status']}, {outcome.get('cause') or str(outcome['tiles']) + ' tiles'}")
         return _EMPTY_ROW | {"slide_id": slide_id, "path": str(path)} | outcome
 
-    rows = workers.each(account_for, enumerate(slides, 1))
+    numbered = list(enumerate(slides, 1))
+    small = [] if isinstance(workers, Elsewhere) else [each for each in numbered if _is_small(slides[each[1]].path)]
+    done: dict[tuple[int, str], Result] = {}
+    if len(small) >= _SMALL_SLIDES_A_THREAD * extractor.workers:
+        with single_threaded_workers(extractor.workers) as pool:
+            done |= zip(small, pool.map(account_for, small), strict=True)
+    rest = [each for each in numbered if each not in done]
+    done |= zip(rest, workers.each(account_for, rest), strict=True)
+    rows = [done[each] for each in numbered]
     rows += [_EMPTY_ROW | {"status": "skipped", "cause": why, "path": path} for path, why in skipped.items()]
     if skipped:
         say(f"{len(skipped)} picture(s) were not taken for slides; {manifest.name} says why")
@@ -103,6 +116,11 @@ def extract_all(
     if failures:
         raise PartialFailureError(batch_failure(list(failures.values()), len(slides), "slides"), result)
     return result
+
+
+def _is_small(path: Path) -> bool:
+    """Too few tiles to keep every core busy, so such slides get a thread each. The other formats span several files."""
+    return path.suffix.lower() in _WHOLE_FILES and path.is_file() and path.stat().st_size <= _SMALL_BYTES
 
 
 def _prepared(root: Path, source: Source) -> FeatureFolder:

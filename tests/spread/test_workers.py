@@ -69,6 +69,13 @@ def test_jobs_give_the_results_of_one_process(local, client, tmp_path):
     assert (caught.value.result["extracted"], bags_in("f")) == (8, bags_in(local / "f"))
 
 
+def test_small_slides_side_by_side_equal_those_done_in_turn(local, tmp_path):
+    for threads in (2, 3):  # eight slides are enough for two threads, and too few for three
+        histoflow.extract(local / "slides", out=tmp_path / str(threads), backbone="resnet18", workers=threads)
+        assert bags_in(tmp_path / str(threads)) == bags_in(local / "f")
+        assert read_rows(tmp_path / f"{threads}/manifest.csv") == read_rows(tmp_path / "2/manifest.csv")
+
+
 def test_a_task_that_kills_its_worker_fails_alone():
     with local_workers(2, torch.device("cpu")) as workers:
 

@@ -26,7 +26,7 @@ def time_command(name: str, positional: dict[str, object], /, *, in_project: boo
     pairs = ((f"--{key.replace('_', '-')}", *[value] * (value is not True)) for key, value in options.items())
     run = measure(*HISTOFLOW, name, *words, *(word for pair in pairs for word in pair))
     in_python = seconds(partial(getattr(histoflow, name), *positional.values(), **options))
-    line = f"  {name}: command line {run.seconds:.1f} s and {run.peak_gb:.1f} GB, Python {in_python:.1f} s"
+    line = f"  {name}: command line {run.seconds:.1f} s, Python {in_python:.1f} s"
     if in_project:
         parameters = (word for key, value in (positional | options).items() for word in ("-P", f"{key}={value}"))
         command = sys.executable, "-m", "mlflow", "run", PROJECT, "-e", name, "--env-manager", "local", *parameters

@@ -32,8 +32,8 @@ def p_values(seed: int) -> tuple[float, float]:
 
 def stomach() -> None:
     bags = {"features": DATA / "tcga/bags", **OUTCOME}
-    alone = histoflow.crossval(TABLE, **bags, out="alone")
-    both = histoflow.crossval(TABLE, **bags, covariates="age,stage")
+    alone = histoflow.crossval(TABLE, **bags, model="amil", out="alone")
+    both = histoflow.crossval(TABLE, **bags, model="amil", covariates="age,stage")
     for name, result in (("slides", alone), ("slides, age and stage", both)):
         print(f"{name}: mean fold C-index {interval(result['metrics'], 'c_index_fold_mean')}")
     print(*(f"{row['from']} alone: {interval(row, 'score')}" for row in both["shortcuts"]), sep="\n")

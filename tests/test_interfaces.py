@@ -8,6 +8,7 @@ import sys
 import time
 import tomllib
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -115,6 +116,20 @@ def test_project_files_agree_with_the_code():
     pins = yaml.safe_load((PROJECT / "conda.yaml").read_text())["dependencies"][-1]["pip"]
     assert {pin.split("==")[0] for pin in pins} == needed >= set(SERVING_PACKAGES)
     assert set(pins) <= set((PROJECT / "constraints.txt").read_text().splitlines())
+
+
+def test_a_models_requirements_cover_what_serving_a_slide_imports():
+    script = (
+        "import sys, histoflow.tracking.pyfunc, histoflow.features.pipeline, histoflow.features.sources;"
+        "print(*(m.__file__ for name, m in sys.modules.items() if name.startswith('histoflow.')), sep='\\n')"
+    )
+    files = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.splitlines()
+    sources = [Path(file).read_text() for file in (*files, *PROJECT.glob("histoflow/slides/readers/*.py"))]
+    imported = {name for text in sources for name in re.findall(r"^(?:import|from) (\w+)", text, re.MULTILINE)}
+    providers = metadata.packages_distributions()
+    needed = [{own.lower().replace("_", "-") for own in providers[name]} for name in imported & providers.keys()]
+    assert len(needed) > 15
+    assert [own for own in needed if not own & {*SERVING_PACKAGES, "histoflow", "starlette"}] == []  # mlflow brings it
 
 
 def test_the_demo_runs_and_the_ui_shows_its_model(tmp_path):

@@ -5,12 +5,14 @@ draws. Each metric returns a value per row, NaN where it is undefined.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 Values = dict[str, np.ndarray]
 BINS = 10
 _TOP_K = (2, 3, 5)
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def predicted_classes(probabilities: np.ndarray, threshold: float = 0.5) -> np.ndarray:
@@ -92,19 +94,28 @@ def auroc(truth: np.ndarray, probabilities: np.ndarray) -> float:
 def macro_auroc(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Of two classes, the plain AUROC."""
     classes = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
-    return defined_mean(np.stack([ranking_metrics(truth == k, probabilities[:, k], weights)["auroc"] for k in classes]))
+    return defined_mean(np.stack([_auroc(truth == k, probabilities[:, k], weights) for k in classes]))
 
 
 def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Values:
-    """AUROC, with ties counted as half, and AUPRC as average precision."""
+    """AUROC, and AUPRC as average precision."""
     _, hits, alarms = counts_by_threshold(positive, scores, weights)
-    new_hits, new_alarms = np.diff(hits, prepend=0), np.diff(alarms, prepend=0)
-    positives, negatives = hits[:, -1], alarms[:, -1]
     precision = hits / np.maximum(hits + alarms, 1)
     return {
-        "auroc": ratio((new_alarms * (hits - new_hits / 2)).sum(axis=1), positives * negatives),
-        "auprc": ratio((new_hits * precision).sum(axis=1), positives * (negatives > 0)),
+        "auroc": _auroc(positive, scores, weights),
+        "auprc": ratio((np.diff(hits, prepend=0) * precision).sum(axis=1), hits[:, -1] * (alarms[:, -1] > 0)),
     }
+
+
+def _auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The share of pairs in which the positive case scores higher, with ties counted as half."""
+    order = np.argsort(scores, kind="stable")
+    ours, others = order[positive[order]], order[~positive[order]]
+    below, own = np.zeros((len(weights), len(others) + 1)), weights.take(ours, axis=1)
+    np.cumsum(weights.take(others, axis=1), axis=1, out=below[:, 1:])
+    ends = (np.searchsorted(scores[others], scores[ours], side) for side in _SIDES)
+    wins = sum(np.vecdot(own, below.take(end, axis=1)) for end in ends) / 2
+    return ratio(np.asarray(wins), own.sum(axis=1) * below[:, -1])
 
 
 def counts_by_threshold(

@@ -10,9 +10,9 @@ from histoflow.version import code_version, source_files
 
 # What loading a model and predicting imports, beyond the standard library.
 SERVING_PACKAGES = (
-    "annotated-types", "h5py", "huggingface-hub", "mlflow", "numpy", "openslide-bin", "openslide-python", "pandas",
-    "pillow", "pydantic", "pydicom", "pyyaml", "rich", "safetensors", "scipy", "simplejpeg", "tifffile", "timm",
-    "torch", "torchvision",
+    "annotated-types", "defusedxml", "h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "openslide-bin",
+    "openslide-python", "pandas", "pillow", "pydantic", "pydicom", "pyyaml", "rich", "safetensors", "scipy", "shapely",
+    "simplejpeg", "tifffile", "timm", "torch", "torchvision",
 )  # fmt: skip
 
 

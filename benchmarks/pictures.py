@@ -1,4 +1,4 @@
-"""The README's pictures, from a model that is trained on mosaics: python -m benchmarks.pictures"""
+"""The README's pictures, from the demo's model and a synthetic slide: python -m benchmarks.pictures"""
 
 import contextlib
 import subprocess
@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from shutil import which
 
+import numpy as np
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import histoflow
-from benchmarks.common import HISTOFLOW, mosaics
+from benchmarks.common import HISTOFLOW
+from histoflow.slides.synthetic import draw_slide, write_slide
 from histoflow.tracking.servers import free_port, loopback_session
 
 OUT = Path(__file__).absolute().parents[1] / "docs/pictures"
-SLIDE = "lung-04.svs"
+SLIDE = Path("synthetic.svs")
 
 
 @contextlib.contextmanager
@@ -42,23 +44,21 @@ def save(source: Path, name: str) -> None:
 
 
 def main() -> None:
-    slides = mosaics("lung", Path())
-    histoflow.extract(slides, out="features", backbone="resnet18")
-    histoflow.train("slides.csv", features="features", target="subtype", name="lung-mosaics")
-    histoflow.promote("lung-mosaics", 1, to="staging")
-    histoflow.explain("models:/lung-mosaics/1", slides / SLIDE, out="maps")
+    uri = histoflow.demo(out=".")["model_uri"]
+    write_slide(SLIDE, draw_slide(np.random.default_rng(100), 3584, lesion=True), 0.5)
+    histoflow.explain(uri, SLIDE, out="maps")
     save(next(Path("maps").rglob("panels.png")), "heatmap.jpg")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=which("chromium")).new_page(
-            viewport={"width": 1300, "height": 820}
+            viewport={"width": 1700, "height": 1050}
         )
         with served("ui") as address:
-            page.goto(f"{address}/#/models/lung-mosaics/versions/1")
+            page.goto(f"{address}/#/models/synthetic-demo/versions/1")
             page.get_by_text("For research, not for diagnosis").wait_for()
             page.screenshot(path="mlflow.png")
-        with served("review", "--features", "features") as address:
+        with served("review") as address:
             page.goto(address)
-            page.set_input_files("#file", slides / SLIDE)
+            page.set_input_files("#file", SLIDE)
             page.click("#analyse")
             page.locator(".target").wait_for()
             page.wait_for_timeout(3000)

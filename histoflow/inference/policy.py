@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, RootModel
+from pydantic import Field, RootModel, field_validator
 
 from histoflow.catalog import Record, read_yaml, shipped_or_own, validated
 from histoflow.errors import HistoflowError, listed
@@ -44,6 +44,13 @@ class Gates(Record):
     non_inferiority: NonInferiority | None = None
     calibration: CalibrationLimit | None = None
     worst_subgroup: WorstSubgroup | None = None
+
+    @field_validator("*")
+    @classmethod
+    def _is_given(cls, value: object) -> object:
+        if value is None:
+            raise ValueError("it is empty; delete the line to drop this gate")
+        return value
 
     @property
     def evidence(self) -> Evidence | None:

@@ -111,6 +111,7 @@ def test_scoring_the_same_patients_again_does_not_narrow_the_interval():
     [
         ("production: {lower_bounds: {auc: 0.8}}", "lower_bounds.auc"),
         ("production: {calibraton: {most_ece: 0.1}}", "calibraton: Extra inputs"),
+        ("production:\n  calibration:", "calibration: Value error, it is empty"),
         ("staging: {}", "has no alias 'production': choose staging"),
     ],
 )

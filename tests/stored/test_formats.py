@@ -13,7 +13,7 @@ from histoflow.web.worklist import Worklist
 FORMAT_1 = Path(__file__).parent / "format-1"
 
 
-@pytest.mark.parametrize("folder", ["every-network", "every-target", "til/lesion", "til/til"])
+@pytest.mark.parametrize("folder", ["committee", "every-network", "every-target", "til/lesion", "til/til"])
 def test_networks_give_the_answers_stored_with_them(folder):
     assert check_any(FORMAT_1 / folder, 1e-5) <= 1e-5
 

@@ -17,6 +17,7 @@ import psutil
 import pytest
 import torch
 from helpers import environment, make_cohort, read_h5, read_rows
+from threadpoolctl import threadpool_limits
 
 import histoflow
 from histoflow.slides.synthetic import draw_slide, write_slide
@@ -43,7 +44,18 @@ def trials_in(database):
 
 
 @pytest.fixture(scope="module")
-def local(tmp_path_factory):
+def one_thread():
+    """As each worker has. With another number of threads, sums round differently."""
+    before = torch.get_num_threads()
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1):
+        patch.setenv("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(1)
+        yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory, one_thread):
     """Synthetic slides and bags, with the results of one process."""
     folder = tmp_path_factory.mktemp("local")
     for number in range(8):

@@ -17,7 +17,7 @@ def compare_pairs(models: Mapping[str, Predictions], pairs: Sequence[tuple[str, 
     """A row for each pair: first minus second. All models must list the same cases and classes in the same order."""
     resampled = {name: models[name].resampled() for name in {name for pair in pairs for name in pair}}
     rows: list[dict[str, Any]] = [
-        {"first": first, "second": second, "patients": len(set(models[first].patient_ids))}
+        {"first": first, "second": second, "patients": models[first].patient_count}
         | _differences(resampled[first], resampled[second])
         | _case_tests(models[first], models[second])
         for first, second in pairs
@@ -42,7 +42,7 @@ def _case_tests(first: Predictions, second: Predictions) -> dict[str, Any]:
     """These take cases for independent, which one slide's tiles are not."""
     if first.target.event:
         return {}
-    independent = len(set(first.patient_ids)) == len(first.patient_ids)
+    independent = first.patient_count == len(first.patient_ids)
     losses = [_losses(each) for each in (first, second)]
     usable = independent and np.isfinite(losses).all()
     row = {

@@ -17,6 +17,12 @@ class Patient:
     """One for each target."""
     covariates: Mapping[str, Value] = field(default_factory=dict)
     group: str | None = None
+    slide_of: str | None = None
+    """For a slide that is scored as a case of its own: the patient whose it is."""
+
+    @property
+    def owner(self) -> str:
+        return self.slide_of or self.id
 
     @property
     def label(self) -> Label | None:
@@ -46,10 +52,10 @@ def join_cohort(table: Table, available: Sequence[Collection[str]], source: Iter
             f"{table.path}: no slide_id matches a file in {listed(source)}; "
             f"the table has {listed(sorted(in_table), 2)}, the files are {listed(sorted(usable or available[0]), 2)}"
         )
-    patients, without_bag = [], []
+    patients, without_bag, owners = [], [], table.owners()
     for patient, slides in table.slides_by_patient().items():
         if found := tuple(slide for slide in slides if slide in usable):
-            patients.append(Patient(patient, found))
+            patients.append(Patient(patient, found, slide_of=owners.get(patient)))
         elif patient:
             without_bag.append(patient)
     unlisted, listed_patients = set().union(*available) - in_table, set(table.patient_ids)

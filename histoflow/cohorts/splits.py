@@ -132,6 +132,8 @@ def _with_validation(patients: Sequence[Patient], test: list[Patient], seed: int
 
 
 def _checked(split: Split) -> Split:
+    if divided := sorted({p.owner for p in split.test} & {p.owner for p in (*split.train, *split.val)}):
+        raise HistoflowError(f"the split leaks: the patients {listed(divided)} are both tested and trained on")
     for place in range(len(split.val[0].labels)):
         if len({patient.labels[place] for patient in split.train} - {None}) < 2:
             raise HistoflowError(f"target {place + 1} has fewer than two values among the training patients")

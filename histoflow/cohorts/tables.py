@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from histoflow.cohorts.follow_up import FollowUp
 from histoflow.cohorts.identities import Rows
-from histoflow.cohorts.joining import read_rows
+from histoflow.cohorts.joining import SAME_PATIENT, read_rows
 from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.split_files import SPLIT_NAMES
@@ -64,6 +64,11 @@ class Table(Rows):
 
     def groups(self, column: str) -> dict[str, str]:
         return self._one_value_each(self.patient_ids, self._group_names(column), column, "patient")
+
+    def owners(self) -> dict[str, str]:
+        """Where each slide is a case of its own: its patient, by case."""
+        cells = [cell or None for cell in self.sheet.optional_column(SAME_PATIENT)]
+        return self._one_value_each(self.patient_ids, cells, SAME_PATIENT, "slide")
 
     def subgroups(self, column: str) -> dict[str, str]:
         """Like `groups`, but a patient whose slides differ, as in specimen type, gets all their values."""

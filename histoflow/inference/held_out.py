@@ -35,7 +35,7 @@ class HeldOut(Record):
     answers: list[dict[str, Any]]
     """By target."""
     novelty: list[float]
-    flagged: list[bool]
+    unusual_covariates: list[bool]
     shortcuts: list[dict[str, Any]] = []
 
     @classmethod
@@ -43,11 +43,11 @@ class HeldOut(Record):
         arrays = (part.answer._replace(embeddings=None)._asdict() for part in found.parts)
         return cls(
             targets=[part.target for part in found.parts],
-            patients=list(found.parts[0].patient_ids),
+            patients=list(found.parts[0].owners),
             labels=[list(part.labels or [None] * len(found)) for part in found.parts],
             answers=[{name: values.tolist() for name, values in own.items() if values is not None} for own in arrays],
             novelty=found.novelty.tolist(),
-            flagged=found.flagged.tolist(),
+            unusual_covariates=found.unusual_covariates.tolist(),
             **others,
         )
 
@@ -57,7 +57,7 @@ class HeldOut(Record):
 
     def as_answers(self) -> Answers:
         targets = [Answer(**{name: np.array(part) for name, part in own.items()}) for own in self.answers]
-        return Answers(targets, np.array(self.novelty), np.array(self.flagged) & (np.array(self.novelty) <= 1))
+        return Answers(targets, np.array(self.novelty), np.array(self.unusual_covariates))
 
 
 def pooled(records: Sequence[HeldOut]) -> list[Predictions]:
@@ -69,13 +69,14 @@ def pooled(records: Sequence[HeldOut]) -> list[Predictions]:
     for place, target in enumerate(records[0].targets if records else ()):
         rows: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
         for record in records:
+            answer, source = record.answers[place], {"": ("", record.title)}
+            columns = [(column_key(name), name, own) for name, own in record.subgroups.items()]
             for row, key in enumerate(zip(record.patients, record.cases, strict=True)):
                 if (label := record.labels[place][row]) is not None:
-                    answer = record.answers[place]
                     called = answer["called"][row] if "called" in answer else None
                     rows[key] |= {"label": label, "values": answer["values"][row], "called": called}
-                    groups = {column_key(name): (name, own[row]) for name, own in record.subgroups.items() if own[row]}
-                    rows[key]["in"] = rows[key].get("in", {}) | groups | {"": ("", record.title)}
+                    groups = {column: (name, own[row]) for column, name, own in columns if own[row]}
+                    rows[key]["in"] = rows[key].get("in", {}) | groups | source
         found.append(_as_predictions(target, rows))
     return found
 

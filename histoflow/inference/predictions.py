@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.tables import Label
 from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.answers import Answer
-from histoflow.stats.bootstrap import Estimate, estimates, resample
+from histoflow.stats.bootstrap import Estimate, estimates, resample_patients
 from histoflow.stats.concordance import concordance
 from histoflow.stats.metrics import (
     Values,
@@ -99,12 +100,16 @@ class Predictions:
 
     def resampled(self, seed: int = 0) -> Values:
         """Every row must have a label."""
-        ids, owners = np.unique(self.patient_ids, return_inverse=True)
-        return resample(self._class_metrics if self.classes else self._number_metrics, len(ids), seed, owners)
+        return resample_patients(self._class_metrics if self.classes else self._number_metrics, self.owners, seed)
+
+    @property
+    def owners(self) -> Sequence[str]:
+        """Each row's patient, also where slides are scored one by one under their own IDs."""
+        return self.details.get(SAME_PATIENT, self.patient_ids)
 
     @property
     def patient_count(self) -> int:
-        return len(set(self.patient_ids))
+        return len(set(self.owners))
 
     @property
     def main_metric(self) -> str:
@@ -122,8 +127,7 @@ class Predictions:
 
     def main_resampled(self) -> np.ndarray:
         """With the draws of `resampled`."""
-        ids, owners = np.unique(self.patient_ids, return_inverse=True)
-        return resample(lambda weights: {"": self.main_values(weights)}, len(ids), 0, owners)[""]
+        return resample_patients(lambda weights: {"": self.main_values(weights)}, self.owners)[""]
 
     def scores(self) -> dict[str, Estimate]:
         return estimates(self.resampled())

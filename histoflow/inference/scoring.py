@@ -23,8 +23,7 @@ class CohortPredictions:
     parts: list[Predictions]
     """One for each target, all with the same rows."""
     novelty: np.ndarray
-    flagged: np.ndarray
-    """As out of distribution."""
+    unusual_covariates: np.ndarray
     id_column: str | None = "patient_id"
 
     @classmethod
@@ -39,10 +38,14 @@ class CohortPredictions:
         """`labels` has a column for each target, or None where there is no such column."""
         each = zip(config.targets, answers.targets, labels or [None] * len(config.targets), strict=True)
         parts = [Predictions(target, ids, answer, own, details or {}) for target, answer, own in each]
-        return cls(parts, answers.novelty, answers.out_of_distribution)
+        return cls(parts, answers.novelty, answers.unusual_covariates)
 
     def __len__(self) -> int:
         return len(self.novelty)
+
+    @property
+    def flagged(self) -> np.ndarray:
+        return Answers([], self.novelty, self.unusual_covariates).out_of_distribution
 
     def prefix(self, part: Predictions) -> str:
         """With several targets, the names of a target's metrics and plots start with its own."""
@@ -67,7 +70,7 @@ class CohortPredictions:
         found: Values = {}
         for part in filter(lambda part: part.labels, map(Predictions.labelled, self.parts)):
             found |= {self.prefix(part) + name: values for name, values in part.resampled(seed).items()}
-        return found | {"ood_rate": resample_mean(self.flagged, self.parts[0].patient_ids, seed)}
+        return found | {"ood_rate": resample_mean(self.flagged, self.parts[0].owners, seed)}
 
     def scores(self) -> dict[str, Estimate]:
         return estimates(self.resampled())
@@ -78,4 +81,4 @@ class CohortPredictions:
 
     def _subset(self, places: list[int]) -> "CohortPredictions":
         parts = list(map(partial(Predictions.subset, places=places), self.parts))
-        return replace(self, parts=parts, novelty=self.novelty[places], flagged=self.flagged[places])
+        return replace(self, parts=parts, novelty=self.novelty[places], unusual_covariates=self.unusual_covariates[places])

@@ -13,7 +13,7 @@ from histoflow.cohorts.question import Question, site_columns
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.strata import dealt_folds
 from histoflow.cohorts.targets import Target
-from histoflow.stats.bootstrap import estimate, resample
+from histoflow.stats.bootstrap import estimate, resample_patients
 from histoflow.stats.concordance import concordance
 from histoflow.stats.hazards import refit_cox
 from histoflow.stats.metrics import Values, macro_auroc
@@ -86,6 +86,6 @@ def _score(target: Target, patients: Sequence[Patient], inputs: Any) -> dict[str
             {metric: macro_auroc(truth, found, weights)} if classes else regression_metrics(truth, found[:, 0], weights)
         )
 
-    value, low, high = estimate(resample(scored, len(truth))[metric])
+    value, low, high = estimate(resample_patients(scored, [patient.owner for patient in patients])[metric])
     flagged = low is not None and low > FLAG_FROM[metric]
     return {"metric": metric, "score": value, "score_ci_low": low, "score_ci_high": high, "flagged": flagged}

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from histoflow.cohorts.identities import ID_COLUMNS, PATIENT_COLUMNS
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.labels import label_key, order_classes, tidy_labels
 from histoflow.cohorts.question import MOST_CODES
 from histoflow.cohorts.sheets import Sheet, column_key, read_sheet
@@ -40,7 +41,8 @@ def read_predictions(path: Path, target: str, event: str | None = None) -> Predi
             raise HistoflowError(f"{path}: {ids[place]} has several different rows; give one row a patient")
     if not places:
         raise HistoflowError(f"{path}: no row has a value in '{target}'")
-    owners = sheet.column("group") if id_column == "tile" and sheet.has("group") else ids
+    given = sheet.optional_column("group" if id_column == "tile" else SAME_PATIENT)
+    owners = [owner or own for owner, own in zip(given, ids, strict=True)]
     found = Predictions(kind, owners, answer, labels, {"id": ids}).subset([places[i] for i in sorted(places)])
     if kind.classes:
         class_numbers(found.labels or [], found.classes, f"{path}: '{target}'")
@@ -72,7 +74,8 @@ def aligned(
         unequal = (result[name].truth != result[first_name].truth).reshape(len(shared), -1).any(axis=1)
         if differing := list(compress(each.details["id"], unequal)):
             raise HistoflowError(f"{first_name} and {name} give different labels for {listed(differing)}")
-    return {name: replace(each, patient_ids=result[first_name].patient_ids) for name, each in result.items()}
+    owners = min(result.values(), key=lambda each: each.patient_count).patient_ids  # any file may name them
+    return {name: replace(each, patient_ids=owners) for name, each in result.items()}
 
 
 def _reordered(each: Predictions, classes: list[str]) -> Predictions:

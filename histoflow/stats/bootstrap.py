@@ -37,16 +37,23 @@ def resample(statistic: Statistic, count: int, seed: int = 0, owners: np.ndarray
 
     `owners` gives each case's patient, where `count` patients have several cases each, such as tiles.
     """
-    owners = np.arange(count) if owners is None else owners
-    rows = max(1, _WEIGHTS_AT_ONCE // len(owners))
-    draws = (chunk[start : start + rows] for chunk in draw_weights(count, seed) for start in range(0, len(chunk), rows))
-    chunks = [statistic(np.ones((1, len(owners)))), *(statistic(weights[:, owners]) for weights in draws)]
+    cases = count if owners is None else len(owners)
+    draws = draw_weights(count, seed)
+    if owners is not None and not np.array_equal(owners, np.arange(count)):
+        rows = max(1, _WEIGHTS_AT_ONCE // cases)
+        draws = (own[start : start + rows].take(owners, axis=1) for own in draws for start in range(0, len(own), rows))
+    chunks = [statistic(np.ones((1, cases))), *map(statistic, draws)]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
-def resample_mean(values: np.ndarray, patient_ids: Sequence[str], seed: int = 0) -> np.ndarray:
+def resample_patients(statistic: Statistic, patient_ids: Sequence[str], seed: int = 0) -> Values:
+    """`patient_ids` has each case's. The order of the cases does not decide who is drawn."""
     ids, owners = np.unique(patient_ids, return_inverse=True)
-    return resample(lambda weights: {"mean": weighted_mean(values, weights)}, len(ids), seed, owners)["mean"]
+    return resample(statistic, len(ids), seed, owners)
+
+
+def resample_mean(values: np.ndarray, patient_ids: Sequence[str], seed: int = 0) -> np.ndarray:
+    return resample_patients(lambda weights: {"mean": weighted_mean(values, weights)}, patient_ids, seed)["mean"]
 
 
 def estimate(resampled: np.ndarray) -> Estimate:

@@ -95,6 +95,8 @@ def _covered(bag: Bag, tumour: BaseGeometry, slide: str) -> np.ndarray:
 
 def _with(findings: Findings, file: str, rows: Sequence[Mapping], values: Mapping[str, Sequence]) -> Findings:
     """Each of `values` has an entry a row, and becomes a score: its mean."""
-    ids = [row["patient_id"] for row in rows]
+    assert findings.predictions
+    owners = dict(zip((part := findings.predictions.parts[0]).patient_ids, part.owners, strict=True))
+    ids = [owners[row["patient_id"]] for row in rows]
     scores = {name: estimate(resample_mean(np.array(own, float), ids)) for name, own in values.items()}
     return replace(findings, scores={**findings.scores, **scores}, tables={**findings.tables, file: rows})

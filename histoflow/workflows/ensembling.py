@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.errors import HistoflowError
 from histoflow.files import digest_of
 from histoflow.inference.answers import combined
@@ -57,7 +58,10 @@ def _shared_test(records: list[list[HeldOut]], config: ModelConfig) -> tuple[Hel
         return None
     first, thresholds = tests[0], [config.threshold(place) for place in range(len(config.targets))]
     answers = combined([test.as_answers() for test in tests], [1] * len(tests), thresholds)
-    found = CohortPredictions.of(config, first.patients, answers, first.labels)
+    if len(set(first.patients)) < len(first.patients):  # slides that were scored one by one
+        found = CohortPredictions.of(config, first.cases, answers, first.labels, {SAME_PATIENT: first.patients})
+    else:
+        found = CohortPredictions.of(config, first.patients, answers, first.labels)
     return HeldOut.of(found, **first.model_dump(include={"kind", "table", "cases", "subgroups", "shortcuts"})), found
 
 

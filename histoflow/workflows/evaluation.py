@@ -121,7 +121,7 @@ def refuse_seen(
     copies = [p.id for p in cohort.patients if any(b.digests[s] in digests for b in bags.values() for s in p.slide_ids)]
     names = {patient.casefold() for seen in lists or [] for patient in seen.patients}
     names |= {slide.casefold() for by_slide in slides for slide in by_slide}
-    namesakes = [p.id for p in cohort.patients if any(name.casefold() in names for name in (p.id, *p.slide_ids))]
+    namesakes = [p.id for p in cohort.patients if any(name.casefold() in names for name in (p.owner, *p.slide_ids))]
     if copies:
         raise HistoflowError(
             f"{cohort.table.path}: the model was trained or validated on {len(copies)} of these patients "

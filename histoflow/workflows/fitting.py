@@ -69,7 +69,7 @@ class Problem:
 
     def seen(self, patients: Sequence[Patient]) -> Seen:
         digests = {name: {s: bags.digests[s] for s in slides_of(patients)} for name, bags in self.bags.items()}
-        return Seen(patients=[patient.id for patient in patients], bag_digests=digests)
+        return Seen(patients=list(dict.fromkeys(patient.owner for patient in patients)), bag_digests=digests)
 
     def _fit_member(self, name: str, split: Split, run: Run, label: str) -> Model:
         bags = self.bags[name]

@@ -7,6 +7,7 @@ import numpy as np
 
 from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Cohort, Patient
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.question import Question, site_columns
 from histoflow.cohorts.tables import Table
 from histoflow.inference.answers import Answers, stacked
@@ -101,5 +102,7 @@ def patch_scores(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Pa
 def _labelled(
     config: ModelConfig, patients: Sequence[Patient], answers: Answers, details: dict[str, Sequence[Any]]
 ) -> CohortPredictions:
+    if any(patient.slide_of for patient in patients):
+        details = {SAME_PATIENT: [patient.owner for patient in patients]} | details
     labels = list(zip(*(patient.labels for patient in patients), strict=True))
     return CohortPredictions.of(config, [patient.id for patient in patients], answers, labels, details)

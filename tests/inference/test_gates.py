@@ -32,7 +32,7 @@ def record(truth, scores, *, table="own.csv", kind="test split", prefix="p", sit
         labels=[[("no", "yes")[each] for each in truth]],
         answers=[{"values": values.tolist()}],
         novelty=[0] * len(ids),
-        flagged=[False] * len(ids),
+        unusual_covariates=[False] * len(ids),
     )
 
 

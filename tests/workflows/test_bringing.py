@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import data, encoded, make_cohort, read_rows, write_h5, write_rows
+from sklearn.metrics import roc_auc_score
 
 import histoflow
 from histoflow.catalog import SHIPPED
@@ -135,3 +136,38 @@ def test_every_model_takes_a_hundred_thousand_tiles(name):
     model = Predictor(variant.architecture, 4, [2], variant.network | narrow).eval()
     (logs,), _ = model.outputs(Packed(torch.randn(count, 4), torch.rand(count, 2), [count]))
     assert float(logs.exp().sum()) == pytest.approx(1)
+
+
+def test_slides_scored_one_by_one_are_resampled_and_recognised_as_their_patients(tmp_path, refusal):
+    """Every patient has four near copies of one slide, which must not pass for four patients."""
+    rng, rows = np.random.default_rng(0), []
+    for number in range(100):
+        features = rng.normal(size=(6, 8)) + 0.25 * (number % 2)
+        for copy in range(4):
+            write_h5(tmp_path / f"f/s{number}-{copy}.h5", features=features + rng.normal(0, 1e-3, features.shape))
+            rows.append({"slide_id": f"s{number}-{copy}", "patient_id": f"p{number}", "label": number % 2})
+            rows[-1]["site"] = copy
+    options = {"features": "f", "column": "patient_id=slide_id"}
+    table, spare = write_rows(Path("t.csv"), [row for row in rows if row["site"]]), rows[::4]
+    results = [
+        histoflow.train(table, **options, **QUICK, model=model, out=model, name=model) for model in ("mean", "amil")
+    ]
+    both = histoflow.ensemble([each["model_uri"] for each in results], name="both", out="both")
+
+    for result, folder in ((results[0], "mean"), (both, "both")):
+        found = pd.read_csv(f"{folder}/predictions.csv")
+        assert found["patient_id"].is_unique
+        patients = [own for _, own in found.groupby("same_patient")]
+        assert {len(own) for own in patients} == {3}
+        picks = np.random.default_rng(0).integers(len(patients), size=(1000, len(patients)))
+        labels, scores = (np.array([own[name] for own in patients]) for name in ("label", "label_prob_1"))
+        draws = [roc_auc_score(labels[own].ravel(), scores[own].ravel()) for own in picks]
+        ends = [result["metrics"][f"auroc_ci_{end}"] for end in ("low", "high")]
+        assert ends == pytest.approx(np.percentile(draws, [2.5, 97.5]))
+
+    (pair,) = histoflow.compare(["mean/predictions.csv", "amil/predictions.csv"], target="label")["pairs"]
+    assert (pair["patients"], pair["p_delong"]) == (len(patients), None)
+    assert histoflow.models("mean")["versions"][0]["patients"] == len(patients)
+    unseen_slides = write_rows(Path("spare.csv"), spare)
+    assert "IDs that the model saw" in refusal(histoflow.evaluate, "models:/mean/1", unseen_slides, **options)
+    assert "both tested and trained on" in refusal(histoflow.crossval, table, **options, **QUICK, group="site", folds=3)

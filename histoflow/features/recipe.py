@@ -45,6 +45,8 @@ class Recipe(Look):
     tile_px: int = Field(gt=0)
     tissue: Literal["mask", "brightness"] = "mask"
     detector: Detector | None = None
+    outlined: bool = False
+    """Only tiles inside drawn outlines are taken. Each bag records which outlines."""
 
     @property
     def key(self) -> str:
@@ -55,7 +57,7 @@ class Recipe(Look):
             self.detector.keep,
             self.detector.threshold,
         ]
-        return digest_of([self.look_key, self.mpp, self.tile_px, self.tissue, detector])
+        return digest_of([self.look_key, self.mpp, self.tile_px, self.tissue, detector, *["outlined"] * self.outlined])
 
     @property
     def digests(self) -> list[str]:
@@ -70,6 +72,7 @@ class Recipe(Look):
             *([f"{self.stain} stain"] if self.stain != "none" else []),
             *(["sRGB colour"] if self.colour == "srgb" else []),
             *([f"tissue by {self.tissue}"] if self.tissue != "mask" else []),
+            *(["inside outlines"] if self.outlined else []),
             *([f"detector {self.detector.uri} {self.detector.head[:8]}"] if self.detector else []),
         ]
         return f"{self.backbone} ({', '.join(parts)})"

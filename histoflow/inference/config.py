@@ -43,6 +43,11 @@ class Member(Record):
     weight: float = 1.0
     """Its share of the mean."""
 
+    @property
+    def architectures(self) -> list[str]:
+        """Of each of its networks."""
+        return [self.network["of"]] * self.network["size"] if self.architecture == "committee" else [self.architecture]
+
 
 class ModelConfig(Record):
     format_version: int = FORMAT_VERSION
@@ -62,6 +67,10 @@ class ModelConfig(Record):
     def covariates(self) -> list[Covariate]:
         """Those of any member."""
         return list({each.name: each for member in self.members for each in member.covariates}.values())
+
+    @property
+    def outlined(self) -> bool:
+        return any(each.recipe and each.recipe.outlined for each in self.inputs)
 
     def threshold(self, target: int) -> float:
         """The probability from which the second of two classes is called."""

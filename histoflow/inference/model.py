@@ -59,7 +59,8 @@ class Model:
     @property
     def takes_slides(self) -> bool:
         recipes = [each.recipe for each in self.config.inputs]
-        return self.config.unit == "patient" and all(r and set(r.digests) <= self.recipe_files.keys() for r in recipes)
+        held = all(own and set(own.digests) <= self.recipe_files.keys() for own in recipes)
+        return self.config.unit == "patient" and held and not self.config.outlined
 
     def require_patient_model(self, uri: object) -> None:
         if self.config.unit != "patient":
@@ -130,6 +131,11 @@ class Model:
 
     def extract(self, path: Path, mpp: float | None, on_progress: OnProgress | None = None) -> dict[str, "Extracted"]:
         """A bag for each input, exactly as the `extract` command would write it."""
+        if self.config.outlined:
+            raise HistoflowError(
+                f"{path}: this model learnt from outlined regions, not whole slides; "
+                "give it bags from `extract --outlines`"
+            )
         if not self.takes_slides:
             raise HistoflowError(
                 f"{path}: this model takes bags only, as it holds no backbone to turn a slide into one"

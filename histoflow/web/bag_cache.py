@@ -52,7 +52,8 @@ class BagCache:
             if len(file.name.encode()) > 255 or not file.is_file():
                 continue
             if wanted.recipe:
-                if FeatureFolder(file.parent, wanted.recipe, wanted.full_precision).is_current(file, path, order.mpp):
+                folder = FeatureFolder(file.parent, wanted.recipe, wanted.full_precision)
+                if folder.is_current(file, path, order.mpp, read_header(file)[1].get("outlines_digest")):
                     yield read_bag(file)
             # Another tool's bag is tied to its slide by name alone, and an upload's name could be anyone's.
             elif not uploaded and read_header(file)[0] is None:

@@ -71,7 +71,7 @@ def extract(
 
     placement, batching = Placement(device, jobs, ray), Batching(batch_size, workers)
     processor = placement.own_device
-    settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue, "colour": colour}
+    settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue, "colour": colour, "outlined": bool(outlines)}
     regions = {name: Region(drawn.get(name, ()), as_words(outline_class)) for name in found if outlines}
     orders = {name: Order(path, mpps.get(name), slide_mpp, regions.get(name)) for name, path in part.of(found).items()}
     # The thumbnails of an earlier run are no input, and other tasks of an array would make them vary.

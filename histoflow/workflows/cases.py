@@ -53,7 +53,7 @@ class LoadedSlide:
         return not recorded or self.image is None or recorded == {content_digest(self.image)}
 
 
-def find_cases(paths: Sequence[Path], source: TableSource | Path | None) -> Cases:
+def find_cases(paths: Sequence[Path], source: TableSource | Path | None, slide_mpp: float | None) -> Cases:
     files: dict[str, list[Path]] = {}
     for file in without_companions(find_files(paths, SLIDE_SUFFIXES | BAG_SUFFIXES)):
         files.setdefault(slide_id_of(file), []).append(file)
@@ -62,7 +62,7 @@ def find_cases(paths: Sequence[Path], source: TableSource | Path | None) -> Case
     for slide_id, same in files.items():
         if len(slides := [file for file in same if not is_bag(file)]) > 1:
             raise HistoflowError(f"{slides[0]} and {slides[1]} have the same slide ID, '{slide_id}': rename one")
-    return Cases.joined(files, source, paths)
+    return Cases.joined(files, source, paths, slide_mpp)
 
 
 def load_slide(model: Model, cases: Cases, slide_id: str) -> LoadedSlide:
@@ -76,7 +76,7 @@ def load_slide(model: Model, cases: Cases, slide_id: str) -> LoadedSlide:
     if image is None:
         raise HistoflowError(f"{files[0]}: the model also needs this slide's bag with {missing[0]}")
     with progress_bar(slide_id) as report:
-        extracted = model.extract(image, cases.mpps.get(slide_id), report)
+        extracted = model.extract(image, cases.scale(slide_id, image), report)
     return LoadedSlide({name: each.bag for name, each in extracted.items()} | bags, image, extracted[missing[0].name])
 
 

@@ -14,6 +14,7 @@ def drift(
     *,
     table: Annotated[PathLike | None, "table that groups slides into patients; without it each slide is one"] = None,
     out: Annotated[PathLike | None, "also write each patient's prediction and ood_score to this CSV file"] = None,
+    slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
     column: table_options.Column = (),
     sheet: table_options.Sheet = (),
@@ -33,7 +34,7 @@ def drift(
     from histoflow.workflows.cases import find_cases
     from histoflow.workflows.drift_check import run_drift
 
-    cases = find_cases(as_paths(inputs), source)
+    cases = find_cases(as_paths(inputs), source, slide_mpp)
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
         model.require_patient_model(uri)

@@ -16,6 +16,7 @@ def explain(
     table: Annotated[PathLike | None, "table that groups slides into patients, with labels, covariates and mpp"] = None,
     target: Annotated[str | None, "which of the model's targets to explain (default: the first)"] = None,
     show: Annotated[str | None, "the class to map (default: the positive one of two, or the predicted one)"] = None,
+    slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
     column: table_options.Column = (),
     sheet: table_options.Sheet = (),
@@ -34,7 +35,7 @@ def explain(
     from histoflow.workflows.inputs import check_out_folder
 
     source = table_options.table_source(table, join, column, sheet)
-    cases = find_cases(as_paths(inputs), source)
+    cases = find_cases(as_paths(inputs), source, slide_mpp)
     check_out_folder(Path(out), *source.paths if source else ())
     refuse_to_lose_readings(Path(out))
     with locate_model(str(uri)) as located:

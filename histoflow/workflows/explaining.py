@@ -67,7 +67,7 @@ def run_explanation(
         # As in the paper, a patient known to be wrongly predicted gives no review tiles.
         reviewed = bool(target.classes) and labels.get(patient, predicted) == predicted
         for slide_id, each, rows in zip(cases.patients[patient], loaded, found.slices, strict=True):
-            view = _SlideView(slide_id, each, found, rows, _placed(each, cases.mpps.get(slide_id)))
+            view = _SlideView(slide_id, each, found, rows, _placed(each, cases, slide_id))
             _write_table(view, classes, out / slide_id / "tiles.csv")
             if view.bag.coords is None:
                 continue
@@ -92,10 +92,10 @@ def run_explanation(
     return predict_patients(model, located, cases, explain_one, out / "predictions.csv", finish)
 
 
-def _placed(loaded: LoadedSlide, mpp: float | None) -> Bag:
-    bag = next(iter(loaded.bags.values()))
+def _placed(loaded: LoadedSlide, cases: Cases, slide_id: str) -> Bag:
+    bag, mpp = next(iter(loaded.bags.values())), cases.mpps.get(slide_id)
     if bag.tile_microns and loaded.image:
-        with Slide(loaded.image, mpp) as slide:
+        with Slide(loaded.image, cases.scale(slide_id, loaded.image)) as slide:
             mpp = slide.mpp
     return in_pixels(bag, mpp) if mpp else bag
 

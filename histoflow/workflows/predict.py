@@ -17,6 +17,7 @@ def predict(
     *,
     out: Annotated[PathLike, "the .csv or .xlsx file to write"],
     table: Annotated[PathLike | None, "table that groups slides into patients, and gives covariates and mpp"] = None,
+    slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
     column: table_options.Column = (),
     sheet: table_options.Sheet = (),
@@ -27,7 +28,7 @@ def predict(
     A patient with a slide that fails gets no prediction, and is reported once the others are done.
     """
     paths = as_paths(inputs)
-    tables = [*([table] if table else ()), *(as_paths(join) if join else ())]
+    tables = [*([table] if table else ()), *(as_paths(join) if join else ())]  # a Cox model's joins need no --table
     check_out_file(out, *paths, *tables, suffixes=options.SHEET_SUFFIXES)
     if absent := [path for path in paths if not path.exists()]:
         raise HistoflowError(f"{absent[0]}: no such file or folder")
@@ -49,5 +50,5 @@ def predict(
             return run_cox_prediction(model, located, source, Path(out))
         if model.config.unit == "tile":
             return run_tile_prediction(model, located, paths, Path(out))
-        cases = find_cases(paths, table_options.table_source(table, join, column, sheet))
+        cases = find_cases(paths, table_options.table_source(table, join, column, sheet), slide_mpp)
         return run_prediction(model, located, cases, Path(out))

@@ -21,6 +21,7 @@ def til(
     manual: Annotated[str | None, "a column of manual densities, to correlate the index with"] = None,
     outlines: Annotated[PathLike | None, "folder of lymphocyte outlines, to score attention against"] = None,
     outlined: Annotated[Words, "the class of outline that is lymphocytes, if that is not plain; repeatable"] = (),
+    slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
     column: table_options.Column = (),
     sheet: table_options.Sheet = (),
@@ -37,7 +38,7 @@ def til(
 
     from histoflow.workflows.slide_batch import SlideBatch
 
-    batch = SlideBatch.read(as_paths(slides), source)
+    batch = SlideBatch.read(as_paths(slides), source, slide_mpp)
 
     from histoflow.hardware import pick_device
     from histoflow.inference.kinds import load_any

@@ -114,7 +114,7 @@ class Standards:
             for name in (
                 name for name in slides if name in scans and name in self.outlines and patient not in self.seen
             ):
-                with Slide(self.batch.files[name], self.batch.mpps.get(name)) as slide:
+                with Slide(self.batch.files[name], self.batch.scale(name, self.batch.files[name])) as slide:
                     if self.attention and (overlap := self.attention.overlap(slide, scans[name], self.outlines[name])):
                         rows.append({"patient_id": patient, "slide_id": name, "iou": overlap[0], "dice": overlap[1]})
         if not rows:

@@ -43,7 +43,7 @@ def run_til(model: TilModel, located: Located, batch: SlideBatch, standards: Sta
     for number, (slide, path) in enumerate(batch.files.items(), 1):
         label = f"[{number}/{len(batch.files)}] {slide}"
         try:
-            scans[slide] = _scan(model, located, path, batch.mpps.get(slide), folder / "slides" / slide, label)
+            scans[slide] = _scan(model, located, path, batch.scale(slide, path), folder / "slides" / slide, label)
         except HistoflowError as error:
             failures[slide] = str(error)
         if len(batch.files) > 1:

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -16,7 +18,8 @@ from slides.builders import scene, swapping_profile
 import histoflow
 from histoflow.features.bags import read_bag
 from histoflow.features.recipe import Recipe
-from histoflow.slides.synthetic import GLASS, write_slide
+from histoflow.slides.slide import Slide
+from histoflow.slides.synthetic import GLASS, draw_slide, write_slide
 
 QUICK = {"backbone": "resnet18", "tile_px": 256, "input_px": 64}
 
@@ -167,3 +170,42 @@ def test_the_colour_choice_is_in_the_recipe_and_gives_the_features_of_converted_
     np.testing.assert_allclose(converted.features, expected.features, atol=0.05)
     assert np.abs(stored.features - expected.features).max() > 0.5
     assert Recipe(**stored.recipe.model_dump(exclude={"colour"})).key == stored.recipe.key != converted.recipe.key
+
+
+@pytest.fixture
+def cohort_of_slides(client):
+    """Twelve synthetic slides, and a PNG copy of the first, which states no scale."""
+    for number in range(12):
+        image = draw_slide(np.random.default_rng(number), 800, lesion=bool(number % 2))
+        write_slide(Path(f"slides/s{number}.svs"), image, 0.5)
+    with Slide(Path("slides/s0.svs")) as slide:
+        Image.fromarray(slide.read(0, 0, 0, slide.width, slide.height)).save("s0.png")
+    return write_rows(Path("t.csv"), [{"slide_id": f"s{number}", "label": number % 2} for number in range(12)])
+
+
+def test_a_model_of_outlined_regions_is_never_given_a_whole_slide(cohort_of_slides, refusal):
+    Path("drawn").mkdir()
+    for number in range(12):
+        left = {"type": "Feature", "geometry": shapely.geometry.mapping(shapely.box(0, 0, 512, 800)), "properties": {}}
+        Path(f"drawn/s{number}.geojson").write_text(json.dumps(left))
+    histoflow.extract("slides", out="inside", outlines="drawn", **QUICK)
+    histoflow.extract("slides/s0.svs", out="whole", **QUICK)
+    trained = histoflow.train(cohort_of_slides, features="inside", target="label", model="mean")
+    assert not trained["takes_slides"]
+    predict = partial(histoflow.predict, trained["model_uri"], out="p.csv")
+    assert len(predict("inside")["predictions"]) == 12
+    assert "learnt from outlined regions" in refusal(predict, "slides/s0.svs")
+    assert "inside outlines" in refusal(predict, "whole")
+    shutil.copy("whole/s0.h5", "inside")
+    assert "inside outlines" in refusal(histoflow.train, cohort_of_slides, features="inside", target="label")
+
+
+def test_slide_mpp_gives_a_picture_its_scale_in_predict_and_explain(cohort_of_slides, refusal):
+    histoflow.extract("slides", out="f", **QUICK)
+    uri = histoflow.train(cohort_of_slides, features="f", target="label", model="mean")["model_uri"]
+    assert "does not state its microns" in refusal(histoflow.predict, uri, "s0.png", out="p.csv")
+    (expected,) = histoflow.predict(uri, "f/s0.h5", out="p.csv")["predictions"]
+    for command, out in ((histoflow.predict, "p.csv"), (histoflow.explain, "maps")):
+        assert command(uri, "s0.png", out=out, slide_mpp=0.5)["predictions"] == [pytest.approx(expected)]
+    own_scale = histoflow.predict(uri, "slides/s0.svs", out="p.csv", slide_mpp=0.25)
+    assert own_scale["predictions"] == [pytest.approx(expected)]

@@ -28,7 +28,7 @@ class TilCases:
     @classmethod
     def read(cls, plan: TilPlan) -> "TilCases":
         """Outcomes are read now, so that a fault in them shows before days of training."""
-        batch = SlideBatch.read(plan.slides, plan.source)
+        batch = SlideBatch.read(plan.slides, plan.source, None)
         assert batch.table
         cases = cls(plan, batch, batch.table)
         for each in cases.endpoints().values():

@@ -24,17 +24,17 @@ def atomic_write(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(path)
     except Exception as error:
-        if is_disk_full(error):
+        if _is_disk_full(error):
             raise OSError(errno.ENOSPC, "The disk is full", str(path)) from error
         raise
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def is_disk_full(error: BaseException | None) -> bool:
+def _is_disk_full(error: BaseException | None) -> bool:
     """safetensors, torch and h5py each wrap the system's error in a class of their own."""
     causes = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
-    return error is not None and (any(cause in str(error) for cause in causes) or is_disk_full(error.__context__))
+    return error is not None and (any(cause in str(error) for cause in causes) or _is_disk_full(error.__context__))
 
 
 def remove_abandoned_writes(folder: Path) -> None:

@@ -23,14 +23,17 @@ def check_size(name: object, key: str, shape: Sequence[int]) -> None:
         )
 
 
+def own_dataset(file: h5py.File, key: str) -> h5py.Dataset | None:
+    """No link is followed: one can point into another file, which would let a request read the server's disk."""
+    found = file[key] if isinstance(file.get(key, getlink=True), h5py.HardLink) else None
+    return found if isinstance(found, h5py.Dataset) else None
+
+
 def stored_array(file: h5py.File, key: str, name: object) -> h5py.Dataset | None:
     """Checked, but not yet read."""
-    link = file.get(key, getlink=True)
-    if link is None:
+    if file.get(key, getlink=True) is None:
         return None
-    # HDF5 can point into other files, which would let a request read the server's disk.
-    dataset = file[key] if isinstance(link, h5py.HardLink) else None
-    if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
+    if (dataset := own_dataset(file, key)) is None or dataset.is_virtual or dataset.external:
         raise HistoflowError(f"{name}: '{key}' is not an array stored in this file")
     if dataset.dtype.kind not in "fiu" or dataset.shape is None:
         raise HistoflowError(f"{name}: '{key}' does not hold numbers")

@@ -4,9 +4,8 @@ import os
 import sys
 from dataclasses import dataclass, fields
 
-import h5py
-
 from histoflow.errors import HistoflowError
+from histoflow.features.arrays import own_dataset
 from histoflow.features.bags import Bag
 from histoflow.features.hdf5 import HDF5_ERRORS, open_hdf5
 
@@ -72,7 +71,6 @@ def _array_sizes(bag: bytes) -> list[int]:
     """A file that cannot be opened is left for the reader to refuse."""
     try:
         with open_hdf5(bag) as file:
-            stored = (file[key] for key in file if isinstance(file.get(key, getlink=True), h5py.HardLink))
-            return [each.size or 0 for each in stored if isinstance(each, h5py.Dataset)]
+            return [each.size or 0 for key in file if (each := own_dataset(file, key)) is not None]
     except HDF5_ERRORS:
         return []

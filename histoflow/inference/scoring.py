@@ -81,4 +81,6 @@ class CohortPredictions:
 
     def _subset(self, places: list[int]) -> "CohortPredictions":
         parts = list(map(partial(Predictions.subset, places=places), self.parts))
-        return replace(self, parts=parts, novelty=self.novelty[places], unusual_covariates=self.unusual_covariates[places])
+        return replace(
+            self, parts=parts, novelty=self.novelty[places], unusual_covariates=self.unusual_covariates[places]
+        )

@@ -87,12 +87,7 @@ def _recipe(model: AnyModel, params: Mapping[str, str]) -> Iterator[str]:
     for stage, own in stages.items():
         config = own.config
         for each in config.inputs:
-            members = [
-                member.network.get("of", member.architecture)
-                for member in config.members
-                if member.input == each.name
-                for _ in range(member.network.get("size", 1))
-            ]
+            members = [name for member in config.members if member.input == each.name for name in member.architectures]
             yield f"{stage}{len(members)} x {listed(dict.fromkeys(members))}, on {each}"
         if config.covariates:
             yield f"Covariates: {listed((each.name for each in config.covariates), 20)}"

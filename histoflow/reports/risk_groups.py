@@ -7,15 +7,13 @@ from histoflow.inference.predictions import Predictions
 from histoflow.reports.files import flat_metrics
 from histoflow.reports.pages import p_value
 from histoflow.reports.survival_plots import save_curves
-from histoflow.stats.kaplan_meier import Curve, log_rank
+from histoflow.stats.kaplan_meier import group_curves, log_rank
 
 
 def save_risk_groups(part: Predictions, title: str, path: Path) -> list[dict[str, Any]]:
     """Draws their curves, and returns a row for each."""
     times, events, groups = part.truth[:, 0], part.truth[:, 1] > 0, part.risk_groups
-    curves = {
-        name: Curve.of(times[groups == name], events[groups == name]) for name in ("low", "high") if name in groups
-    }
+    curves = group_curves(times, events, groups, ("low", "high"))
     _, p = log_rank(times, events, groups) or (None, None)
     save_curves(
         {f"{name} risk": own for name, own in curves.items()},

@@ -28,12 +28,20 @@ def find_slides(paths: Iterable[Path]) -> dict[str, Path]:
 def search_slides(paths: Iterable[Path]) -> tuple[dict[str, Path], dict[Path, str]]:
     """The slides by ID, and why each other picture in the folders is not taken for one."""
     files, passed_over = search_files(paths, SLIDE_SUFFIXES)
-    found: dict[str, Path] = {}
+    for first, *others in with_one_id(files):
+        if others:
+            raise HistoflowError(
+                f"{first} and {others[0]} have the same slide ID, '{slide_id_of(others[0])}': rename one"
+            )
+    return {slide_id_of(file): file for file in files}, passed_over
+
+
+def with_one_id(files: Iterable[Path]) -> list[list[Path]]:
+    """In groups. Letter case is ignored because bag files may land on a file system that ignores it."""
+    groups: dict[str, list[Path]] = {}
     for file in files:
-        # Letter case is ignored because bag files may land on a file system that ignores it.
-        if (first := found.setdefault(slide_id_of(file).casefold(), file)) != file:
-            raise HistoflowError(f"{first} and {file} have the same slide ID, '{slide_id_of(file)}': rename one")
-    return {slide_id_of(file): file for file in found.values()}, passed_over
+        groups.setdefault(slide_id_of(file).casefold(), []).append(file)
+    return list(groups.values())
 
 
 def find_files(paths: Iterable[Path], suffixes: Collection[str], *, allow_none: bool = False) -> list[Path]:

@@ -1,5 +1,6 @@
 """Kaplan-Meier curves and the log-rank test, from lifelines."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,11 @@ class Curve:
         """When the curve, and each end of its band, first falls to a half. None is 'not reached'."""
         reached = (self.steps[column <= 0.5 + 1e-12] for column in self.values.T)
         return Estimate(*(float(own[0]) if len(own) else None for own in reached))
+
+
+def group_curves(times: np.ndarray, events: np.ndarray, groups: np.ndarray, names: Iterable[str]) -> dict[str, Curve]:
+    """For each of the names that has a patient."""
+    return {name: Curve.of(times[groups == name], events[groups == name]) for name in names if name in groups}
 
 
 def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:

@@ -94,7 +94,7 @@ def auroc(truth: np.ndarray, probabilities: np.ndarray) -> float:
 def macro_auroc(truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Of two classes, the plain AUROC."""
     classes = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
-    return defined_mean(np.stack([_auroc(truth == k, probabilities[:, k], weights) for k in classes]))
+    return defined_mean(np.stack([binary_auroc(truth == k, probabilities[:, k], weights) for k in classes]))
 
 
 def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Values:
@@ -102,12 +102,12 @@ def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarra
     _, hits, alarms = counts_by_threshold(positive, scores, weights)
     precision = hits / np.maximum(hits + alarms, 1)
     return {
-        "auroc": _auroc(positive, scores, weights),
+        "auroc": binary_auroc(positive, scores, weights),
         "auprc": ratio((np.diff(hits, prepend=0) * precision).sum(axis=1), hits[:, -1] * (alarms[:, -1] > 0)),
     }
 
 
-def _auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def binary_auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The share of pairs in which the positive case scores higher, with ties counted as half."""
     order = np.argsort(scores, kind="stable")
     ours, others = order[positive[order]], order[~positive[order]]

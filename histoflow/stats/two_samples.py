@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from histoflow.stats.bootstrap import Estimate, estimate, resample
-from histoflow.stats.metrics import ranking_metrics
+from histoflow.stats.metrics import binary_auroc
 
 LEAST_POINTS = 5
 _SHUFFLES = 1999
@@ -29,7 +29,7 @@ def separability(first: np.ndarray, second: np.ndarray) -> Estimate:
     classifier = RidgeClassifier(alpha=points.shape[1], class_weight="balanced")
     folds = StratifiedKFold(LEAST_POINTS, shuffle=True, random_state=0)
     scores = cross_val_predict(classifier, points, is_second, cv=folds, method="decision_function")
-    return estimate(resample(lambda weights: ranking_metrics(is_second, scores, weights), len(points))["auroc"])
+    return estimate(resample(lambda weights: {"auroc": binary_auroc(is_second, scores, weights)}, len(points))["auroc"])
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from histoflow.errors import HistoflowError
 from histoflow.inference.kinds import AnyModel, save_any
 from histoflow.tracking.packaging import build_wheel, pinned_requirements
 from histoflow.tracking.pyfunc import ARTIFACT_NAME, LOADER_SCRIPT
-from histoflow.tracking.registry import find_version
+from histoflow.tracking.registry import find_version, logged_id, model_id_of
 from histoflow.tracking.runs import Run
 from histoflow.tracking.signatures import input_example, signature_of
 from histoflow.tracking.store import Store, if_present, local_path, open_store
@@ -92,12 +92,13 @@ def is_logged(store: Store, model_id: str) -> bool:
 
 
 def _resolve(store: Store, uri: str) -> tuple[str, str]:
-    source = pinned = uri
+    source, pinned, model_id = uri, uri, logged_id(uri)
     if match := _REGISTERED.fullmatch(uri):
         version = find_version(store, match["name"], match["which"])
         source, pinned = str(version.source), f"models:/{version.name}/{version.version}"
-    if re.fullmatch(r"models:/m-[0-9a-f]+", source):
-        return store.client.get_logged_model(source.removeprefix("models:/")).artifact_location, pinned
+        model_id = model_id_of(store, version)
+    if model_id:
+        return store.client.get_logged_model(model_id).artifact_location, pinned
     if source.startswith("models:") and not _REGISTERED.fullmatch(source):
         raise HistoflowError(f"{uri}: name a version or an alias, as in {uri}/1 or {uri}@production")
     return source, pinned

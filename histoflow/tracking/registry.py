@@ -78,7 +78,12 @@ def model_id_of(store: Store, version: ModelVersion) -> str:
     """A version that was copied in MLflow names another version as its source. Empty for a source of files."""
     if copied := re.fullmatch(r"models:/([^/@]+)/(\d+)", version.source or ""):
         return model_id_of(store, store.client.get_model_version(*copied.groups()))
-    return match[1] if (match := re.fullmatch(r"models:/(m-[0-9a-f]+)", version.source or "")) else ""
+    return logged_id(version.source or "")
+
+
+def logged_id(uri: str) -> str:
+    """Empty unless the URI names a logged model by its ID."""
+    return match[1] if (match := re.fullmatch(r"models:/(m-[0-9a-f]+)", uri)) else ""
 
 
 def list_versions(store: Store, name: str | None = None) -> list[Listed]:

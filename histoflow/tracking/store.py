@@ -19,7 +19,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import read_mlflow_creds
 
 from histoflow.errors import HistoflowError, one_line, without_passwords
-from histoflow.files import atomic_write
+from histoflow.first_use import make_if_absent
 
 DEFAULT_EXPERIMENT = "histoflow"
 _STORE_VARIABLES = ("MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID", "HISTOFLOW_SEARCH_URI")
@@ -93,7 +93,11 @@ def open_store(*, create: bool = True) -> Iterator[Store]:
             url = sqlalchemy.make_url(uri)
             database = Path(url.database or "").absolute()
             uri, home = url.set(database=str(database)).render_as_string(), database.parent
-            _ensure_database(database, create)
+            if not (create or database.exists()):
+                raise HistoflowError(
+                    f"{database}: no MLflow store here; run in the folder that has it, or set MLFLOW_TRACKING_URI"
+                )
+            make_if_absent(database, lambda new: mlflow.MlflowClient(new).search_experiments())
         yield Store(uri, home, mlflow.MlflowClient(uri))
     except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
         raise HistoflowError(without_passwords(f"MLflow store {uri}: {one_line(error)}")[:500]) from None
@@ -133,17 +137,3 @@ def local_path(uri: str) -> Path | None:
     if parts.scheme == "file":
         return Path(url2pathname(parts.path))
     return Path(uri) if len(parts.scheme) <= 1 else None  # one letter is a Windows drive
-
-
-def _ensure_database(database: Path, create: bool) -> None:
-    """Made whole or not at all: MLflow's first migration survives neither a kill nor a second process."""
-    if database.exists():
-        return
-    if not create:
-        raise HistoflowError(
-            f"{database}: no MLflow store here; run in the folder that has it, or set MLFLOW_TRACKING_URI"
-        )
-    with FileLock(database.parent / ".histoflow/store.lock"):
-        if not database.exists():
-            with atomic_write(database) as temporary:
-                mlflow.MlflowClient(f"sqlite:///{temporary}").search_experiments()

@@ -1,6 +1,5 @@
 """Learning patients' labels from their bags."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -155,7 +154,7 @@ def _fit_alone(head: nn.Linear, values: Tensor, criteria: Criteria) -> None:
 
 def _sampled(bag: Packed, settings: Training, rng: np.random.Generator) -> Packed:
     count = len(bag.features)
-    kept = min(math.ceil(count * (1 - settings.tile_dropout)), settings.max_tiles or count)
+    kept = settings.tiles_a_step(count)
     return bag if kept == count else bag.tiles(torch.from_numpy(np.sort(rng.choice(count, kept, replace=False))))
 
 

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import optuna
 import sqlalchemy
-from filelock import FileLock
 from optuna.trial import FrozenTrial
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from histoflow.errors import HistoflowError, one_line, without_passwords
-from histoflow.files import atomic_write
+from histoflow.first_use import make_if_absent
 
 _NUMBER = "trial"
 _STORE_FAULTS = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError
@@ -61,11 +60,8 @@ def _failure(verb: str, error: Exception) -> HistoflowError:
 def _storage(store: str) -> optuna.storages.RDBStorage:
     """One process at a time makes the tables: Optuna's set-up does not survive a second."""
     url = sqlalchemy.make_url(store)
-    if url.get_backend_name() == "sqlite" and url.database and not (file := Path(url.database)).exists():
-        with FileLock(file.parent / ".histoflow/search.lock"):
-            if not file.exists():
-                with atomic_write(file) as temporary:  # a half-made schema would never open again
-                    optuna.storages.RDBStorage(f"sqlite:///{temporary}").engine.dispose()
+    if url.get_backend_name() == "sqlite" and url.database:
+        make_if_absent(Path(url.database), lambda new: optuna.storages.RDBStorage(new).engine.dispose())
     if url.get_backend_name() != "postgresql":
         return optuna.storages.RDBStorage(store)
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as connection:

@@ -1,5 +1,6 @@
 """A model variant as `models/mil/*.yaml` defines it: network, training settings and search space."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -39,6 +40,9 @@ class Training(Record):
     """A search's trials come in waves of this many, which learn from earlier waves only and so can run side by side."""
     coverage: float = Field(0.9, ge=0.5, lt=1)
     """How often a prediction set, or a number's interval, should hold the truth."""
+
+    def tiles_a_step(self, tiles: int) -> int:
+        return min(math.ceil(tiles * (1 - self.tile_dropout)), self.max_tiles or tiles)
 
 
 class Range(Record):

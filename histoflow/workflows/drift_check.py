@@ -1,6 +1,5 @@
 """Predicting for a batch, and holding it against the model's training patients."""
 
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -47,11 +46,10 @@ def run_drift(model: Model, located: Located, cases: Cases, out: Path | None) ->
         result: Result = {"patients": len(flags), "drift": tests, "metrics": flat_metrics({"ood_rate": rate})}
         return result | {"drifted": any(row["drifted"] for row in tests), "findings": _findings(tests, cases)}
 
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            return _shown(predict_patients(model, located, cases, predict_one, out or Path(folder, "p"), compare), out)
-        except PartialFailureError as error:
-            raise PartialFailureError(str(error), _shown(error.result, out)) from None
+    try:
+        return _shown(predict_patients(model, located, cases, predict_one, out, compare), out)
+    except PartialFailureError as error:
+        raise PartialFailureError(str(error), _shown(error.result, out)) from None
 
 
 def _require_enough(patients: int) -> None:

@@ -40,13 +40,14 @@ def predict_patients(
     located: Located,
     cases: Cases,
     predict_one: Callable[[str, Mapping[str, object]], Answers],
-    out: Path,
+    out: Path | None,
     finish: Callable[[], Result],
 ) -> Result:
     """`finish` runs after the last patient, whether or not some failed, and adds to the result."""
     labels, covariates = list(map(cases.labels, model.config.targets)), cases.covariates(model.config.covariates)
     excluded, imputed = report_exclusions(cases.excluded), {}
-    out.parent.mkdir(parents=True, exist_ok=True)
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
 
     def checked(patient: str) -> Answers:
         try:
@@ -87,11 +88,11 @@ def run_cox_prediction(model: CoxModel, located: Located, source: TableSource, o
     return _unless_failed(_written(rows, located, out), failures)
 
 
-def _written(rows: list[Result], located: Located, out: Path) -> Result:
+def _written(rows: list[Result], located: Located, out: Path | None) -> Result:
     rows = [row | {"model_id": located.model_id} for row in rows]
-    if rows:
+    if rows and out:
         write_sheet(out, rows)
-    return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute()) if rows else None}
+    return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute()) if rows and out else None}
 
 
 def _unless_failed(result: Result, failures: Mapping[str, str]) -> Result:

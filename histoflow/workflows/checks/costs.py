@@ -1,6 +1,5 @@
 """Time and disk, from a few seconds of the real work on this machine."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -64,7 +63,7 @@ def training_cost(tiles: Sequence[int], width: int, device: str) -> Result:
         (loss := model.loss(bag, Criteria([Criterion([0], [1, 1], 1)]))).backward()
         loss.item()  # waits for a GPU
         timings.append(time.perf_counter() - started)
-    sampled = sum(min(math.ceil(own * (1 - settings.tile_dropout)), settings.max_tiles or own) for own in tiles)
+    sampled = sum(map(settings.tiles_a_step, tiles))
     # An epoch of all members trains on each patient in all but one, and validates them in that one at a third the cost.
     epoch = _TRAINED_SHARE * ((settings.inner_folds - 1) * sampled + sum(tiles) / 3)
     seconds = _SECONDS_TO_START + _USUAL_EPOCHS * epoch * min(timings) / _TIMED_TILES

@@ -14,7 +14,7 @@ from histoflow.features.arrays import stated_size, stated_text
 from histoflow.features.bags import made_by, read_bag
 from histoflow.features.workers import single_threaded_workers
 from histoflow.progress import progress_bar
-from histoflow.slides.finding import SLIDE_SUFFIXES, search_files, slide_id_of
+from histoflow.slides.finding import SLIDE_SUFFIXES, search_files, slide_id_of, with_one_id
 from histoflow.slides.quality import GOOD, slide_quality
 from histoflow.slides.slide import Slide, scale_for
 from histoflow.slides.thumbnail import thumbnail
@@ -53,11 +53,9 @@ class Seen(NamedTuple):
 def list_slides(paths: Sequence[Path], problems: Problems) -> dict[str, Path]:
     files, pictures = search_files(paths, SLIDE_SUFFIXES)
     problems.add("warning", "pictures not taken for slides", (f"{file}: {why}" for file, why in pictures.items()))
-    alike = defaultdict(list)
-    for file in files:
-        alike[slide_id_of(file).casefold()].append(file)
-    problems.add("error", "slides with one ID", (listed(same) for same in alike.values() if len(same) > 1))
-    return {slide_id_of(same[0]): same[0] for same in alike.values()}
+    alike = with_one_id(files)
+    problems.add("error", "slides with one ID", (listed(same) for same in alike if len(same) > 1))
+    return {slide_id_of(same[0]): same[0] for same in alike}
 
 
 def open_slides(

@@ -12,7 +12,7 @@ from histoflow.cohorts.numbers import read_number
 from histoflow.errors import HistoflowError
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.cut_points import Searched, median_cut, searched_cut
-from histoflow.stats.kaplan_meier import Curve, log_rank
+from histoflow.stats.kaplan_meier import Curve, group_curves, log_rank
 from histoflow.workflows.options import Result
 from histoflow.workflows.prognosis.cohort import SurvivalCohort
 
@@ -74,7 +74,7 @@ def compare_groups(cohort: SurvivalCohort, grouping: Grouping) -> list[Compared]
     for name, test in ({"training": False, "test": True} if cohort.tested else {"all": False}).items():
         patients = [patient for patient in cohort.having(test=test) if patient in grouping.of]
         (times, events), groups = cohort.outcomes(patients), np.array([grouping.of[patient] for patient in patients])
-        curves = {own: Curve.of(times[groups == own], events[groups == own]) for own in grouping.names if own in groups}
+        curves = group_curves(times, events, groups, grouping.names)
         statistic, p = log_rank(times, events, groups) or (None, None)
         corrected = grouping.searched is not None and not test
         row = {"cohort": name, "patients": len(patients), "events": int(events.sum()), "chi_square": statistic}

@@ -39,8 +39,7 @@ _ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* t
 
 
 def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
-    _ = placement.own_device  # refuses one that is not there
-    check_study_folder(plan, out)
+    check_before_study(plan, out, placement)
     slides = StudySlides.checked(plan) if plan.slides else None
     if not slides:
         cohort = read_bagged(plan.source, plan.features).cohort
@@ -80,7 +79,8 @@ def accounted(result: Result, failures: Mapping[str, str], slides: int) -> Resul
     return result
 
 
-def check_study_folder(plan: Tabled, out: Path) -> None:
+def check_before_study(plan: Tabled, out: Path, placement: Placement) -> None:
+    _ = placement.own_device  # refuses one that is not there
     check_out_folder(out, *plan.source.paths)
     if inside := [path for path in plan.source.paths if path.resolve().is_relative_to((out / "cohorts").resolve())]:
         raise HistoflowError(f"--out {out} would overwrite the table {inside[0]}; choose another folder")

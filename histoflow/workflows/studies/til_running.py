@@ -12,7 +12,7 @@ from histoflow.spread.placement import Placement
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.from_slides import weights_for
 from histoflow.workflows.studies.plan import assignments
-from histoflow.workflows.studies.running import accounted, check_study_folder, study_run
+from histoflow.workflows.studies.running import accounted, check_before_study, study_run
 from histoflow.workflows.studies.steps import Ledger
 from histoflow.workflows.studies.til_cases import TilCases
 from histoflow.workflows.studies.til_plan import Stage, TilPlan
@@ -24,8 +24,7 @@ from histoflow.workflows.train_tiles import train_tiles
 
 
 def run_til_study(plan: TilPlan, out: Path, placement: Placement) -> Result:
-    _ = placement.own_device  # refuses one that is not there
-    check_study_folder(plan, out)
+    check_before_study(plan, out, placement)
     cases = TilCases.read(plan)
     for stage in (plan.lesion, plan.til):
         models = [stage.model, *stage.ablations.values()]

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.common import HISTOFLOW, measure, synthetic_cohort
-from histoflow.hardware import has_fast_bfloat16, keep_freed_memory
+from histoflow.allocator import keep_freed_memory
+from histoflow.hardware import has_fast_bfloat16
 from histoflow.nets.base import Packed
 from histoflow.nets.criteria import Criteria, Criterion
 from histoflow.nets.predictor import Predictor

@@ -1,8 +1,5 @@
 """What this machine can do."""
 
-import ctypes
-import platform
-
 import torch
 
 from histoflow.errors import HistoflowError
@@ -25,12 +22,3 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def keep_freed_memory() -> None:
-    """glibc hands freed tensors back to the kernel, and faulting them in again is a fifth of a CPU training step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_threshold, 32 * 2**20)
-        mallopt(trim_threshold, 512 * 2**20)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from histoflow.allocator import keep_freed_memory
 from histoflow.stats.metrics import Values, weighted_mean
 
 DRAWS = 1000
@@ -37,6 +38,7 @@ def resample(statistic: Statistic, count: int, seed: int = 0, owners: np.ndarray
 
     `owners` gives each case's patient, where `count` patients have several cases each, such as tiles.
     """
+    keep_freed_memory()
     cases = count if owners is None else len(owners)
     draws = draw_weights(count, seed)
     if owners is not None and not np.array_equal(owners, np.arange(count)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from histoflow.stats.metrics import ratio
+from histoflow.stats.metrics import pair_weights, ratio
 
 
 def concordance(times: np.ndarray, events: np.ndarray, risks: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -14,15 +14,15 @@ def concordance(times: np.ndarray, events: np.ndarray, risks: np.ndarray, weight
     # Someone censored at the time of an event outlasts it; two events at one time are not compared.
     ranks = np.unique(2 * np.unique(times, return_inverse=True)[1] + ~events, return_inverse=True)[1]
     levels, count = np.unique(risks, return_inverse=True)[1], len(times)
-    agreeing, pairs = np.zeros((2, len(weights)))
+    agreeing = np.zeros(len(weights))
     for bit in range(int(ranks.max()).bit_length()):
-        is_later, starts = (ranks >> bit) % 2 == 1, (ranks >> (bit + 1)) * count
-        keys, earlier = starts + levels, events & ~is_later
-        later = np.flatnonzero(is_later)[np.argsort(keys[is_later])]
-        running = np.pad(np.cumsum(weights[:, later], axis=1), ((0, 0), (1, 0)))
-        first, below, through, last = (
-            running[:, np.searchsorted(keys[later], edge[earlier])] for edge in (starts, keys, keys + 1, starts + count)
-        )
-        agreeing += (weights[:, earlier] * ((below + through) / 2 - first)).sum(axis=1)
-        pairs += (weights[:, earlier] * (last - first)).sum(axis=1)
-    return ratio(agreeing, pairs)
+        starts = (ranks >> (bit + 1)) * count
+        order = np.argsort(keys := starts + levels)
+        is_later = (ranks[order] >> bit) & 1 == 1
+        later, earlier = order[is_later], order[events[order] & ~is_later]
+        edges = starts[earlier], keys[earlier], keys[earlier] + 1
+        first, below, through = pair_weights(weights, earlier, later, *map(keys[later].searchsorted, edges))
+        agreeing += (below + through) / 2 - first
+    latest_first, failed = np.argsort(-ranks), np.flatnonzero(events)
+    outlasting = count - np.cumsum(np.bincount(ranks))[ranks[failed]]
+    return ratio(agreeing, pair_weights(weights, failed, latest_first, outlasting)[0])

@@ -109,13 +109,18 @@ def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarra
 
 def binary_auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The share of pairs in which the positive case scores higher, with ties counted as half."""
-    order = np.argsort(scores, kind="stable")
+    order = np.argsort(scores)
     ours, others = order[positive[order]], order[~positive[order]]
-    below, own = np.zeros((len(weights), len(others) + 1)), weights.take(ours, axis=1)
-    np.cumsum(weights.take(others, axis=1), axis=1, out=below[:, 1:])
-    ends = (np.searchsorted(scores[others], scores[ours], side) for side in _SIDES)
-    wins = sum(np.vecdot(own, below.take(end, axis=1)) for end in ends) / 2
-    return ratio(np.asarray(wins), own.sum(axis=1) * below[:, -1])
+    ends = [np.searchsorted(scores[others], scores[ours], side) for side in _SIDES]
+    wins = pair_weights(weights, ours, others, *ends[: 1 if np.array_equal(*ends) else 2]).mean(axis=0)
+    return ratio(wins, (weights @ positive) * (weights @ ~positive))
+
+
+def pair_weights(weights: np.ndarray, ours: np.ndarray, others: np.ndarray, *ends: np.ndarray) -> np.ndarray:
+    """(ends, draws): the summed weight of all pairs of a case `ours[i]` with one of the first `end[i]` of `others`."""
+    running, own = np.zeros((len(weights), len(others) + 1)), weights.take(ours, axis=1)
+    np.cumsum(weights.take(others, axis=1), axis=1, out=running[:, 1:])
+    return np.array([np.vecdot(own, running.take(end, axis=1)) for end in ends])
 
 
 def counts_by_threshold(

@@ -13,9 +13,10 @@ from torch import nn
 from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau, StepLR
 from torch.optim.swa_utils import AveragedModel
 
+from histoflow.allocator import keep_freed_memory
 from histoflow.errors import HistoflowError
 from histoflow.files import atomic_write
-from histoflow.hardware import has_fast_bfloat16, keep_freed_memory
+from histoflow.hardware import has_fast_bfloat16
 from histoflow.training.task import Task
 from histoflow.training.variants import Training, Variant
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from imagecodecs import PNG, png_encode
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -18,7 +19,9 @@ from histoflow.files import atomic_write
 from histoflow.reports.plots import figure_saved_as
 
 LONGEST_SIDE_PX = 1600
-_OPACITY = 0.7
+_OPACITY = 178
+"""Of 255."""
+_PANEL_PX = 450
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,11 @@ def overlay_pixels(
 
 
 def painted(canvas: Canvas, layer: Layer) -> np.ndarray:
-    grey = np.asarray(Image.fromarray(canvas.pixels).convert("L"))[..., None]  # so that no stain passes for a value
-    height, width = grey.shape[:2]
-    box = 0, 0, width * canvas.downsample, height * canvas.downsample
-    overlay = overlay_pixels(layer.coords, canvas.side, layer.values, layer.colours, box, (width, height))
-    return np.where(overlay[..., 3:], _OPACITY * overlay[..., :3] + (1 - _OPACITY) * grey, grey).astype(np.uint8)
+    picture = Image.fromarray(canvas.pixels).convert("L").convert("RGB")  # so that no stain passes for a value
+    box = 0, 0, picture.width * canvas.downsample, picture.height * canvas.downsample
+    overlay = overlay_pixels(layer.coords, canvas.side, layer.values, layer.colours, box, picture.size)
+    picture.paste(Image.fromarray(overlay), mask=Image.fromarray(np.minimum(overlay[..., 3], _OPACITY)))
+    return np.asarray(picture)
 
 
 def save_panels(canvas: Canvas, layers: Mapping[str, Layer], title: str, folder: Path) -> None:
@@ -86,13 +89,14 @@ def save_panels(canvas: Canvas, layers: Mapping[str, Layer], title: str, folder:
     pictures = {"slide": canvas.pixels} | {name: painted(canvas, layer) for name, layer in layers.items()}
     for name, picture in pictures.items():
         with atomic_write(folder / f"{name}.png") as temporary:
-            Image.fromarray(picture).save(temporary, "PNG", compress_level=1)
+            # One filter takes half the time of trying all five on each row.
+            temporary.write_bytes(png_encode(np.ascontiguousarray(picture), level=1, filter=PNG.FILTER.UP))
     shape = np.clip(canvas.pixels.shape[0] / canvas.pixels.shape[1], 0.3, 1.6)
     with figure_saved_as(folder / "panels.png", (14, 3.4 * shape + 1.4)) as figure:
         figure.suptitle(title, fontsize=11)
         columns = figure.subplots(2, len(pictures), height_ratios=(3.4 * shape, 0.15)).T
         for (axes, below), (name, picture) in zip(columns, pictures.items(), strict=True):
-            axes.imshow(picture)
+            axes.imshow(Image.fromarray(picture).reduce(max(1, picture.shape[1] // _PANEL_PX)))
             axes.set_title(layers[name].title if name in layers else "Slide")
             axes.set_axis_off()
             if name in layers:

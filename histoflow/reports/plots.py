@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from histoflow.files import atomic_write
 from histoflow.inference.predictions import Predictions
@@ -22,8 +23,10 @@ _MARGIN = (-0.02, 1.02)
 @contextmanager
 def figure_saved_as(path: Path, size: tuple[float, float] = (4.8, 4.6)) -> Iterator[Figure]:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(size, dpi=130, layout="constrained")
+        figure = Figure(size, dpi=130, layout=(layout := ConstrainedLayoutEngine()))
         yield figure
+        layout.execute(figure)
+        figure.set_layout_engine(None)  # with one, saving draws everything twice
         with atomic_write(path) as temporary:
             figure.savefig(temporary, format="png")
 

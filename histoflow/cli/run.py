@@ -6,6 +6,7 @@ import inspect
 import io
 import json
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -71,7 +72,7 @@ def _run(name: str, arguments: dict[str, Any], *, as_json: bool) -> None:
     if as_json:
         print(json.dumps((result or {}) | ({"error": cause} if cause else {}), allow_nan=False))
     elif result:
-        print(summary(result))
+        print(summary(result, shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
     if cause:
         print(f"error: {cause}", file=sys.stderr)
         sys.exit(status)

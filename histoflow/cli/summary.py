@@ -1,16 +1,16 @@
 """A command's result as text for people."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from histoflow.cli.table import Table
 from histoflow.intervals import interval
 
 _MOST_ROWS = 20
 _ONLY_IN_JSON = (
     "model_id",
     "name",
-    "failed",
     "map_downsamples",
     "cox_univariable",
     "cox_groups",
@@ -44,56 +44,52 @@ _COLUMNS = {
     "shortcuts": ("target", "from", "metric", "score", "flagged"),
     "tests": ("reviewer", "feature", "tiles", "patients", "statistic", "p", "p_by_patient", "p_by_patient_holm"),
 }  # fmt: skip
+_A_ROW_A_CASE = ("slides", "patients", "predictions", "flagged")
 _MAY_BE_ABSENT = {*_COLUMNS["history"], "target", "metric", "patients", "scored_on"}
 _HEADLINE = re.compile(r"(?!.*patch_)(.*_)?(auroc|mae|c_index)")
 
 
-def summary(result: Mapping[str, Any]) -> str:
-    return "\n".join(line for key, value in result.items() for line in _lines(key, value))
+def summary(result: Mapping[str, Any], width: int | None = None) -> str:
+    """With a terminal's `width`, tables wrap their cells to fit it. Without, each row is one line."""
+    parts = (part for key, value in result.items() if value not in (None, {}, []) for part in _parts(key, value))
+    return "\n".join(part if isinstance(part, str) else part.text(width) for part in parts)
 
 
-def _lines(key: str, value: Any) -> Iterator[str]:
+def _parts(key: str, value: Any) -> Iterable[str | Table]:
     title = key.replace("_", " ")
-    if key == "failed" and value:
-        yield f"{title}: {len(value)}"
-    elif key in _ONLY_IN_JSON or value in (None, {}, []):
-        return
-    elif key == "metrics":
-        yield from _metric_lines(value)
-    elif key in ("folds", "subgroups"):
-        names = list(
-            dict.fromkeys(name for own in value.values() for name in own["metrics"] if _HEADLINE.fullmatch(name))
-        )
-        rows = [
-            [name, str(own["patients"]), *(interval(own["metrics"], each) for each in names)]
-            for name, own in value.items()
-        ]
-        yield from _table([title.removesuffix("s"), "patients", *(f"{name} (95% CI)" for name in names)], rows)
-    elif key in ("targets", "covariates", "merged_into_others"):
-        yield f"{title}: " + ", ".join(f"{name} ({', '.join(own) or 'a number'})" for name, own in value.items())
-    elif key == "card":
-        yield value
-    elif key == "findings":
-        yield from value
-    elif key == "calibration" and "observed" in value[0]:
-        return
-    elif key in _COLUMNS and isinstance(value, list):
-        if key != "candidates" or len(value) > 1:
-            columns = [column for column in _COLUMNS[key] if column in value[0]]
-            shown = value[:_MOST_ROWS] if key in ("slides", "patients") else value
-            yield from _table(columns, [[_named_cell(row, column) for column in columns] for row in shown])
-            yield from [f"... and {len(value) - len(shown):,} more rows"] * (len(value) > len(shown))
-    elif isinstance(value, list) and isinstance(value[0], dict):
-        columns = [column for column in value[0] if column not in _ONLY_IN_JSON]
-        yield from _table(columns, [[_cell(row[column]) for column in columns] for row in value[:_MOST_ROWS]])
-        yield from [f"... and {len(value) - _MOST_ROWS:,} more rows"] * (len(value) > _MOST_ROWS)
-    elif isinstance(value, dict):
-        yield f"{title}: " + ", ".join(f"{_cell(count)} {name}" for name, count in value.items())
-    else:
-        yield f"{title}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
+    if key in _ONLY_IN_JSON:
+        return ()
+    if key in _OWN_FORMS:
+        return _OWN_FORMS[key](title, value)
+    if isinstance(value, list) and isinstance(value[0], dict):
+        return _rows(key, value)
+    if isinstance(value, dict):
+        return [f"{title}: " + ", ".join(f"{_cell(count)} {name}" for name, count in value.items())]
+    return [f"{title}: {', '.join(map(str, value)) if isinstance(value, list) else value}"]
 
 
-def _metric_lines(metrics: Mapping[str, float | None]) -> Iterator[str]:
+def _rows(key: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str | Table]:
+    columns = [column for column in _COLUMNS.get(key, rows[0]) if column in rows[0] and column not in _ONLY_IN_JSON]
+    shown = rows[:_MOST_ROWS] if key in _A_ROW_A_CASE else rows
+    cell = _statistic if key in _COLUMNS else lambda row, column: _cell(row[column])
+    yield Table(columns, [[cell(row, column) for column in columns] for row in shown])
+    if len(rows) > len(shown):
+        yield f"... and {len(rows) - len(shown):,} more rows"
+
+
+def _scores_by_part(title: str, parts: Mapping[str, Any]) -> Iterator[Table]:
+    names = list(dict.fromkeys(name for own in parts.values() for name in own["metrics"] if _HEADLINE.fullmatch(name)))
+    rows = [
+        [name, str(own["patients"]), *(interval(own["metrics"], each) for each in names)] for name, own in parts.items()
+    ]
+    yield Table([title.removesuffix("s"), "patients", *(f"{name} (95% CI)" for name in names)], rows)
+
+
+def _with_classes(title: str, columns: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    yield f"{title}: " + ", ".join(f"{name} ({', '.join(own) or 'a number'})" for name, own in columns.items())
+
+
+def _metrics(_: str, metrics: Mapping[str, float | None]) -> Iterator[str | Table]:
     names = [name for name in metrics if f"{name}_ci_low" in metrics and not name.endswith("_fold_mean")]
     suffixes = (
         {"pooled": "", "mean of folds": "_fold_mean"}
@@ -101,38 +97,36 @@ def _metric_lines(metrics: Mapping[str, float | None]) -> Iterator[str]:
         else {"value": ""}
     )
     rows = [[name, *(interval(metrics, name + suffix) for suffix in suffixes.values())] for name in names]
-    yield from _table(["metric", *(f"{title} (95% CI)" for title in suffixes)], rows)
+    yield Table(["metric", *(f"{title} (95% CI)" for title in suffixes)], rows)
     headline = [name for name in names if _HEADLINE.fullmatch(name) or name.endswith("accuracy")]
     if any(metrics[name] is not None and metrics[f"{name}_ci_low"] == metrics[f"{name}_ci_high"] for name in headline):
         yield "An interval of zero width means too few patients to show an error, not that the value is certain."
 
 
-def _named_cell(row: Mapping[str, Any], column: str) -> str:
+def _statistic(row: Mapping[str, Any], column: str) -> str:
     if column == "median" and "median_ci_low" in row:
         ends = (row[f"median{end}"] for end in ("", "_ci_low", "_ci_high"))
         return "{} ({} to {})".format(*("not reached" if time is None else f"{time:g}" for time in ends))
-    if isinstance(row[column], list):
-        return ", ".join(row[column])
-    if row[column] is None and column in _MAY_BE_ABSENT:
+    if (value := row[column]) is None and column in _MAY_BE_ABSENT:
         return "-"
     if f"{column}_ci_low" in row:
         return interval(row, column)
-    return (
-        "undefined"
-        if row[column] is None
-        else f"{row[column]:.4g}"
-        if isinstance(row[column], float)
-        else str(row[column])
-    )
+    return "undefined" if value is None else f"{value:.4g}" if isinstance(value, float) else _cell(value)
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.4f}" if isinstance(value, float) else "" if value is None else str(value)
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return f"{value:.4f}" if isinstance(value, float) else "-" if value is None else str(value)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    yield ""
-    for row in (header, *rows):
-        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-    yield ""
+_OWN_FORMS: dict[str, Callable[[str, Any], Iterable[str | Table]]] = {
+    "metrics": _metrics,
+    **dict.fromkeys(("folds", "subgroups"), _scores_by_part),
+    **dict.fromkeys(("targets", "covariates", "merged_into_others"), _with_classes),
+    "card": lambda _, text: [text],
+    "findings": lambda _, lines: lines,
+    "failed": lambda title, causes: [f"{title}: {len(causes)}"],
+    "candidates": lambda key, rows: _rows(key, rows) if len(rows) > 1 else (),
+    "calibration": lambda key, rows: () if "observed" in rows[0] else _rows(key, rows),  # survival's is a plot
+}

@@ -1,6 +1,7 @@
 """A model card in Markdown. It travels with the model, so it names no patient and no path."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -88,7 +89,8 @@ def _recipe(model: AnyModel, params: Mapping[str, str]) -> Iterator[str]:
         config = own.config
         for each in config.inputs:
             members = [name for member in config.members if member.input == each.name for name in member.architectures]
-            yield f"{stage}{len(members)} x {listed(dict.fromkeys(members))}, on {each}"
+            networks = listed(f"{count} x {name}" for name, count in Counter(members).items())
+            yield f"{stage}{networks}, on {each}"
         if config.covariates:
             yield f"Covariates: {listed((each.name for each in config.covariates), 20)}"
         if config.member_uris:

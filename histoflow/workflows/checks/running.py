@@ -106,7 +106,7 @@ def _report(
         "found": found,
         "problems": [each._asdict() | {"count": len(each.items), "such_as": _examples(each)} for each in noted],
         "class_counts": [
-            each._asdict() | {"patients": listed(map("{1:,} {0}".format, each.classes, each.totals), 8)}
+            each._asdict() | {"patients": listed(map("{}: {:,}".format, each.classes, each.totals), 8)}
             for each in counts
         ],
         "estimates": costs,

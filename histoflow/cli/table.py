@@ -1,0 +1,35 @@
+"""Rows of text in aligned columns."""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+_GAP = "  "
+_NARROWEST = 24
+"""A value with its interval is never broken."""
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def text(self, width: int | None) -> str:
+        """Between empty lines. To fit in `width`, the widest columns wrap their cells, or else rows become columns."""
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
+        while width and sum(widths) + len(_GAP) * len(widths) > width:
+            if max(widths) > _NARROWEST:
+                widths[widths.index(max(widths))] -= 1
+            elif len(self.rows) + 1 < len(widths):
+                header, *rows = zip(self.header, *self.rows, strict=True)
+                return Table(header, rows).text(width)
+            else:
+                break
+        lines = [""]
+        for row in (self.header, *self.rows):
+            cells = (
+                [cell] if len(cell) <= own else textwrap.wrap(cell, own) for cell, own in zip(row, widths, strict=True)
+            )
+            for line in zip_longest(*cells, fillvalue=""):
+                lines.append((_GAP + _GAP.join(map(str.ljust, line, widths))).rstrip())
+        return "\n".join([*lines, ""])

@@ -1,3 +1,5 @@
+import io
+
 import h5py
 import numpy as np
 import pytest
@@ -49,3 +51,17 @@ def test_a_later_format_is_refused(tmp_path, refusal):
     with h5py.File(tmp_path / "a.h5", "r+") as file:
         file.attrs["format_version"] = 2
     assert "newer histoflow" in refusal(read_bag, tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("texts_before", [0, 3, 20])
+def test_a_damaged_text_length_is_refused_before_the_library_allocates_it(libver, texts_before, refusal):
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", libver=libver) as file:
+        file["features"] = np.ones((2, 3))
+        file.attrs.update({f"note{number}": "text" for number in range(texts_before)}, encoder="x" * 333)
+    content = buffer.getvalue()
+    assert read_bag(content).origin["encoder"] == "x" * 333
+    length = (333).to_bytes(4, "little") + content.index(b"GCOL").to_bytes(8, "little")
+    assert content.count(length) == 1
+    assert "its text is damaged" in refusal(read_bag, content.replace(length, b"\xff" * 4 + length[4:]))

@@ -1,4 +1,4 @@
-"""Five-fold gated ABMIL on TCGA lung subtype beside torchmil, each as a whole process.
+"""Five-fold gated ABMIL on TCGA lung subtype beside torchmil, each as a whole process. Each repeat has its own seed.
 
 python -m benchmarks.training [--repeats 3]
 """
@@ -6,8 +6,10 @@ python -m benchmarks.training [--repeats 3]
 import argparse
 import json
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.common import DATA, HISTOFLOW, alternating, measure, peer
 
@@ -16,25 +18,28 @@ BATCH_SIZES = (4, 8, 16)
 
 
 def main(repeats: int, folder: Path) -> None:
-    aurocs = {}
+    aurocs = defaultdict(list)
 
     def ours() -> float:
         options = "--features", BAGS, "--target", "subtype", "--model", "abmil", "--json"
-        run = measure(*HISTOFLOW, "crossval", TABLE, *options, cwd=folder)
-        aurocs["histoflow"] = json.loads(run.output)["metrics"]["auroc_fold_mean"]
+        run = measure(*HISTOFLOW, "crossval", TABLE, *options, "--seed", len(aurocs["histoflow"]), cwd=folder)
+        aurocs["histoflow"].append(json.loads(run.output)["metrics"]["auroc_fold_mean"])
         return run.seconds
 
     def theirs(batch_size: int) -> float:
-        run, found = peer("torchmil", TABLE, BAGS, "subtype", batch_size)
-        aurocs[f"torchmil, batch {batch_size}"] = found["auroc"]
+        own = aurocs[f"torchmil, batch {batch_size}"]
+        run, found = peer("torchmil", TABLE, BAGS, "subtype", batch_size, len(own))
+        own.append(found["auroc"])
         return run.seconds
 
     tried = {size: theirs(size) for size in BATCH_SIZES}
     print("gated ABMIL\n  torchmil by batch size, once each:", {size: round(time) for size, time in tried.items()})
     best = min(tried, key=tried.get)
+    aurocs[f"torchmil, batch {best}"].clear()  # both start from seed 0
     times = alternating({"histoflow": ours, f"torchmil, batch {best}": partial(theirs, best)}, repeats, "s")
     print(f"  histoflow is {times[f'torchmil, batch {best}'] / times['histoflow']:.2f}x as fast")
-    print("  mean fold AUROC:", {name: round(value, 4) for name, value in aurocs.items()})
+    for name, values in aurocs.items():
+        print(f"  {name}: mean fold AUROC {fmean(values):.4f}; by seed", *(f"{value:.4f}" for value in values))
 
 
 if __name__ == "__main__":

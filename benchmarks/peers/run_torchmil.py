@@ -1,4 +1,4 @@
-"""torchmil's gated ABMIL over a table's folds, in the peers' environment: TABLE BAGS TARGET BATCH_SIZE
+"""torchmil's gated ABMIL over a table's folds, in the peers' environment: TABLE BAGS TARGET BATCH_SIZE SEED
 
 It has histoflow's layer sizes, dropout on the embedding, optimiser, scaling, share of validation patients and patience.
 It logs nothing and gives no interval.
@@ -28,16 +28,16 @@ def read_bag(path: Path) -> torch.Tensor:
         return torch.from_numpy(file["features"][:]).float()
 
 
-def fold_auroc(patients: pd.DataFrame, bags: dict[str, torch.Tensor], fold: int, batch_size: int) -> float:
+def fold_auroc(patients: pd.DataFrame, bags: dict[str, torch.Tensor], fold: int, batch_size: int, seed: int) -> float:
     rest, test = patients[patients["fold"] != fold], patients[patients["fold"] == fold]
-    train, val = train_test_split(rest, test_size=1 / 8, stratify=rest["label"], random_state=0)
+    train, val = train_test_split(rest, test_size=1 / 8, stratify=rest["label"], random_state=seed)
     scale, mean = torch.std_mean(torch.cat([bags[patient] for patient in train.index]), dim=0)
 
     def loader(part: pd.DataFrame, shuffle: bool = False) -> DataLoader:
         items = [TensorDict({"X": (bags[p] - mean) / scale, "Y": torch.tensor(y)}) for p, y in part["label"].items()]
         return DataLoader(items, batch_size, shuffle, collate_fn=collate_fn)
 
-    torch.manual_seed(fold)
+    torch.manual_seed(100 * seed + fold)
     embedding = nn.Sequential(nn.Linear(len(mean), 256), nn.ReLU(), nn.Dropout(0.25))
     model = ABMIL((len(mean),), att_dim=128, gated=True, feat_ext=embedding)
     optimiser = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4, fused=True)
@@ -57,5 +57,5 @@ if __name__ == "__main__":
     grouped = table.assign(label=pd.factorize(table[target])[0]).groupby("patient_id")
     bags = {name: torch.cat([read_bag(folder / f"{s}.h5") for s in rows["slide_id"]]) for name, rows in grouped}
     patients = grouped[["label", "fold"]].first()
-    aurocs = [fold_auroc(patients, bags, fold, batch_size) for fold in sorted(set(patients["fold"]))]
+    aurocs = [fold_auroc(patients, bags, fold, batch_size, int(sys.argv[5])) for fold in sorted(set(patients["fold"]))]
     print(json.dumps({"auroc": np.mean(aurocs)}))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _GAP = "  "
 _NARROWEST = 24
-"""A value with its interval is never broken."""
+"""Room for a value with its interval."""
 
 
 class Table(NamedTuple):

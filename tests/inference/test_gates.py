@@ -7,9 +7,12 @@ from scipy.stats import mannwhitneyu
 from sklearn.metrics import roc_auc_score
 
 from histoflow.cohorts.targets import Target
+from histoflow.inference.answers import Answer, Answers
+from histoflow.inference.config import ModelConfig
 from histoflow.inference.gates import Incumbent, judge
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.policy import Gates, read_gates
+from histoflow.inference.scoring import CohortPredictions
 
 DEFAULT = read_gates("default", "production")
 
@@ -118,3 +121,12 @@ def test_scoring_the_same_patients_again_does_not_narrow_the_interval():
 def test_a_misspelt_policy_is_refused_and_not_ignored(text, cause, tmp_path, refusal):
     (tmp_path / "own.yaml").write_text(text)
     assert cause in refusal(read_gates, str(tmp_path / "own.yaml"), "production")
+
+
+def test_an_unusual_covariate_is_remembered_when_the_features_are_novel_too():
+    """An ensemble averages its members' novelty, which may then fall under the limit."""
+    config = ModelConfig(targets=GOOD.targets, inputs=[], members=[])
+    given = Answers([Answer(np.full((3, 2), 0.5))], np.array([1.5, 1.5, 0.5]), np.array([True, False, True]))
+    ids = ["a", "b", "c"]
+    stored = HeldOut.of(CohortPredictions.of(config, ids, given), kind="test split", table="t.csv", cases=ids)
+    assert stored.as_answers().unusual_covariates.tolist() == [True, False, True]

@@ -7,7 +7,7 @@ import platform
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """glibc returns freed arrays to the kernel. Faulting them in again is a fifth of training, and half a bootstrap."""
+    """glibc returns freed arrays to the kernel, and faulting them in again can take up to half of a job's time."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt

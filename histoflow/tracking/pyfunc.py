@@ -10,6 +10,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
+from histoflow.allocator import keep_freed_memory
 from histoflow.errors import HistoflowError, one_line
 from histoflow.hardware import pick_device
 from histoflow.inference.cox_model import CoxModel
@@ -40,6 +41,7 @@ class ServedModel(PythonModel):
         self._limits = RequestLimits.from_environment() if (serving := is_server_loading()) else NO_LIMITS
         self._turn = threading.Semaphore(self._limits.requests_at_once)
         if serving:
+            keep_freed_memory()
             guard_server(self._limits)
             self._warm_up()
 

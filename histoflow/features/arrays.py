@@ -31,9 +31,10 @@ def own_dataset(file: h5py.File, key: str) -> h5py.Dataset | None:
 
 def stored_array(file: h5py.File, key: str, name: object) -> h5py.Dataset | None:
     """Checked, but not yet read."""
-    if file.get(key, getlink=True) is None:
+    dataset = own_dataset(file, key)
+    if dataset is None and file.get(key, getlink=True) is None:
         return None
-    if (dataset := own_dataset(file, key)) is None or dataset.is_virtual or dataset.external:
+    if dataset is None or dataset.is_virtual or dataset.external:
         raise HistoflowError(f"{name}: '{key}' is not an array stored in this file")
     if dataset.dtype.kind not in "fiu" or dataset.shape is None:
         raise HistoflowError(f"{name}: '{key}' does not hold numbers")

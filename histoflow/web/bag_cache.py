@@ -53,7 +53,8 @@ class BagCache:
                 continue
             if wanted.recipe:
                 folder = FeatureFolder(file.parent, wanted.recipe, wanted.full_precision)
-                if folder.is_current(file, path, order.mpp, read_header(file)[1].get("outlines_digest")):
+                outlines = read_header(file)[1].get("outlines_digest") if wanted.recipe.outlined else None
+                if folder.is_current(file, path, order.mpp, outlines):
                     yield read_bag(file)
             # Another tool's bag is tied to its slide by name alone, and an upload's name could be anyone's.
             elif not uploaded and read_header(file)[0] is None:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from histoflow.catalog import Record
+from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.tables import Label
 from histoflow.cohorts.targets import Target
@@ -28,6 +29,8 @@ class HeldOut(Record):
     """For a tile model, each tile's group."""
     cases: list[str]
     """What each row was predicted from: a patient's slides, or a tile."""
+    by_slide: bool = False
+    """Whether each slide was scored on its own, under its own ID."""
     subgroups: dict[str, list[str | None]] = {}
     """By column."""
     labels: list[list[Label | None]]
@@ -44,6 +47,7 @@ class HeldOut(Record):
         return cls(
             targets=[part.target for part in found.parts],
             patients=list(found.parts[0].owners),
+            by_slide=SAME_PATIENT in found.parts[0].details,
             labels=[list(part.labels or [None] * len(found)) for part in found.parts],
             answers=[{name: values.tolist() for name, values in own.items() if values is not None} for own in arrays],
             novelty=found.novelty.tolist(),

@@ -58,7 +58,7 @@ def _shared_test(records: list[list[HeldOut]], config: ModelConfig) -> tuple[Hel
         return None
     first, thresholds = tests[0], [config.threshold(place) for place in range(len(config.targets))]
     answers = combined([test.as_answers() for test in tests], [1] * len(tests), thresholds)
-    if len(set(first.patients)) < len(first.patients):  # slides that were scored one by one
+    if first.by_slide:
         found = CohortPredictions.of(config, first.cases, answers, first.labels, {SAME_PATIENT: first.patients})
     else:
         found = CohortPredictions.of(config, first.patients, answers, first.labels)

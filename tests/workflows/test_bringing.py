@@ -171,3 +171,13 @@ def test_slides_scored_one_by_one_are_resampled_and_recognised_as_their_patients
     unseen_slides = write_rows(Path("spare.csv"), spare)
     assert "IDs that the model saw" in refusal(histoflow.evaluate, "models:/mean/1", unseen_slides, **options)
     assert "both tested and trained on" in refusal(histoflow.crossval, table, **options, **QUICK, group="site", folds=3)
+
+
+def test_an_ensemble_keeps_its_members_slide_ids_where_no_patient_has_two(tmp_path):
+    table, bags = make_cohort(tmp_path)
+    table = write_rows(table, [row for row in read_rows(table) if row["slide_id"].endswith("-0")])
+    options = {"features": bags, "column": "patient_id=slide_id", **QUICK}
+    uris = [histoflow.train(table, **options, model=model, out=model)["model_uri"] for model in ("mean", "amil")]
+    histoflow.ensemble(uris, name="both", out="both")
+    ids = [pd.read_csv(f"{folder}/predictions.csv")[["patient_id", "same_patient"]] for folder in ("mean", "both")]
+    pd.testing.assert_frame_equal(*ids)

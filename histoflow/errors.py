@@ -1,7 +1,9 @@
 """Errors that a user can act on. Anything else that is raised is a fault in histoflow."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -19,6 +21,30 @@ class ReportedError(HistoflowError):
 
 class PartialFailureError(ReportedError):
     """Some inputs of a batch failed. The rest were finished, and `result` accounts for all of them."""
+
+
+_note_faults: ContextVar[Callable[[Sequence[str]], None] | None] = ContextVar("note_faults", default=None)
+
+
+def refuse_all(causes: Sequence[str], summary: str | None = None) -> None:
+    """Raise the first of these faults, or their summary, if there are any.
+
+    Inside `noting_faults` they are all noted instead, and the caller carries on without the faulty cases.
+    """
+    if causes and (note := _note_faults.get()):
+        note(causes)
+    elif causes:
+        raise HistoflowError(summary or causes[0])
+
+
+@contextmanager
+def noting_faults(note: Callable[[Sequence[str]], None]) -> Iterator[None]:
+    """Pass every fault that `refuse_all` is given to `note`, so that one run of `check` can list them all."""
+    token = _note_faults.set(note)
+    try:
+        yield
+    finally:
+        _note_faults.reset(token)
 
 
 def listed(names: Iterable[object], limit: int = 5) -> str:

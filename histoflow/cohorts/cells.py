@@ -6,6 +6,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -24,6 +25,7 @@ _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\u200e\u200f\ufeff]")
 # An apostrophe keeps a spreadsheet from running a cell, and ="007" from making it a number.
 _KEPT_AS_TEXT = re.compile(r"""^'(?=[=@+\-])|^="(?P<text>[^"]*)"$""")
 _FILLED_LINE = re.compile(r'^[,;\t| "]*+.', re.MULTILINE)
+_MERGED_CELL = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FIXED_DIGITS = re.compile(r"(0+)(?:\.(0+))?")
 
 Line = tuple[int, list[str]]
@@ -88,6 +90,10 @@ def _as_workbook(path: Path) -> Iterator[None]:
 def _sheet_lines(path: Path, sheet: Any) -> Iterator[Line]:
     sheet.reset_dimensions()  # some programs store a wrong size, which would cut rows off
     rows, visited = enumerate(sheet.iter_rows(), 1), 0
+    with _as_workbook(path):
+        merged = _merged_downwards(sheet)
+    carried: dict[int, tuple[int, str]] = {}
+    """By column: the last row of the merged cell that is open there, and its text."""
     while True:
         with _as_workbook(path):  # a read-only sheet is parsed as it is read
             batch = list(islice(rows, 100))
@@ -98,7 +104,26 @@ def _sheet_lines(path: Path, sheet: Any) -> Iterator[Line]:
             return
         visited += sum(len(row) for _, row in batch)
         check_shape(path, batch[-1][0], visited // batch[-1][0])
-        yield from lines
+        for number, cells in lines:
+            carried |= {column: (last, cells[column]) for column, last in merged.get(number, ()) if column < len(cells)}
+            for column, (last, text) in carried.items():
+                if number <= last and any(cells):
+                    cells += [""] * (column + 1 - len(cells))
+                    cells[column] = text
+            yield number, cells
+
+
+def _merged_downwards(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row: each merged cell's column and last row. openpyxl's read-only sheets do not tell them."""
+    from openpyxl.utils import range_boundaries
+
+    merged = defaultdict(list)
+    with sheet._get_source() as source:
+        for found in _MERGED_CELL.finditer(source.read()):
+            left, top, _, bottom = range_boundaries(found[1].decode())
+            if bottom > top:
+                merged[top].append((left - 1, bottom))
+    return merged
 
 
 def _shown(cell: Any) -> str:

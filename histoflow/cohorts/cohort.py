@@ -69,5 +69,10 @@ def join_cohort(table: Table, available: Sequence[Collection[str]], source: Iter
     return Cohort(table, patients, {reason: ids for reason, ids in excluded.items() if ids})
 
 
+def patient_count(patients: Iterable[Patient]) -> int:
+    """The number of people, which is below that of cases where slides are scored one by one."""
+    return len({patient.owner for patient in patients})
+
+
 def slides_of(patients: Iterable[Patient]) -> list[str]:
     return [slide for patient in patients for slide in patient.slide_ids]

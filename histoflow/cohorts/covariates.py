@@ -1,15 +1,19 @@
 """Facts about a patient that a model takes beside the slides, and how they become its input."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from pydantic import Field
 
 from histoflow.catalog import Record
+from histoflow.cohorts.disclosure import MIN_PATIENTS, rounded_outwards
 from histoflow.cohorts.labels import is_missing, label_key, order_classes
 from histoflow.cohorts.numbers import doubt_about, read_number
 from histoflow.cohorts.tables import Table, Value
 from histoflow.errors import HistoflowError, listed
+from histoflow.progress import say
 
 MOST_LEVELS = 200
 _SPAN_MARGIN = 0.25
@@ -28,7 +32,9 @@ class Covariate(Record):
     gains: list[float] = []
     """Zero for a column that never varied in training, whose weights have learnt nothing."""
     span: tuple[float, float] | None = None
-    """The training patients' range, with a margin."""
+    """The training patients' range, with a margin, in round numbers."""
+    has_unnamed_levels: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether levels of very few patients were left out. Those, and so any unknown one, then count as missing."""
 
     @property
     def width(self) -> int:
@@ -48,7 +54,7 @@ class Covariate(Record):
         text = "" if given is None else str(given)
         if level := next((level for level in self.levels if _level_key(level) == _level_key(text)), None):
             return level
-        if is_missing(text) or text == "-":
+        if is_missing(text) or text == "-" or self.has_unnamed_levels:
             return None
         number = read_number(text)
         if self.levels or number is None or doubt_about([text]):
@@ -63,7 +69,8 @@ class Covariate(Record):
         gains, span = varies.astype(float), None
         if not self.levels and varies[0]:
             low, high = float(columns[:, 0].min()), float(columns[:, 0].max())
-            gains[0], span = 1 / deviations[0], (low - _SPAN_MARGIN * (high - low), high + _SPAN_MARGIN * (high - low))
+            margin = _SPAN_MARGIN * (high - low)
+            gains[0], span = 1 / deviations[0], rounded_outwards(low - margin, high + margin)
         centres = columns.mean(axis=0).filled(0)
         return self.model_copy(update={"centres": centres.tolist(), "gains": gains.tolist(), "span": span})
 
@@ -86,6 +93,16 @@ def level_covariate(name: str, values: Sequence[str]) -> Covariate:
     if len(levels) > MOST_LEVELS:
         raise HistoflowError(f"'{name}' has {len(levels)} values; the limit for a covariate is {MOST_LEVELS}")
     return Covariate(name=name, levels=order_classes(levels))
+
+
+def shareable_covariate(name: str, values: Sequence[str]) -> Covariate:
+    """For a model, which names no level of very few patients. `values` has one for each patient."""
+    counts = Counter(map(_level_key, values))
+    if not (common := [value for value in values if counts[_level_key(value)] >= MIN_PATIENTS]):
+        raise HistoflowError(f"every value of '{name}' has under {MIN_PATIENTS} patients, so it cannot be a covariate")
+    if rare := sorted(set(values) - set(common)):
+        say(f"In '{name}', {listed(rare)} count as missing: a model names no value of under {MIN_PATIENTS} patients")
+    return level_covariate(name, common).model_copy(update={"has_unnamed_levels": bool(rare)})
 
 
 def encode(covariates: Sequence[Covariate], values: Mapping[str, object]) -> np.ndarray:

@@ -7,7 +7,7 @@ from unicodedata import normalize
 from histoflow.cohorts.labels import is_missing
 from histoflow.cohorts.sheets import SUMMARY, Sheet
 from histoflow.cohorts.slide_names import SlideNames
-from histoflow.errors import HistoflowError
+from histoflow.errors import HistoflowError, refuse_all
 
 # In order of trust: GDC's slide_id and case_id are UUIDs, which stand beside its barcodes.
 SLIDE_COLUMNS = ("slide_submitter_id", "slides.submitter_id", "slide_id", "filename", "slide_name", "wsi")
@@ -29,6 +29,11 @@ class Rows:
     """A slide is its own patient where nothing says whose it is."""
     has_slides: bool = True
     has_patients: bool = True
+    patient_doubt: str | None = None
+    """Why rows that count as several patients may be one. A command that splits or scores patients refuses it."""
+
+    def require_known_patients(self) -> None:
+        refuse_all([self.patient_doubt] if self.patient_doubt else [])
 
 
 def identify(sheet: Sheet, names: SlideNames, slide_columns: Iterable[str]) -> Rows:
@@ -68,18 +73,23 @@ def numbered(rows: Rows) -> Rows:
     return replace(rows, patient_ids=[f"row {n:0{len(str(count))}}" for n in range(1, count + 1)])
 
 
-def check_identities(rows: Rows) -> None:
+def checked_identities(rows: Rows) -> Rows:
     """Refuse what could put one person on both sides of a split, or make one of several."""
-    path = rows.sheet.path
     owners: dict[str, str] = {}
     spellings: dict[str, str] = {}
     placeholders: dict[str, str] = {}
-    for (number, _), slide, patient in zip(rows.sheet.lines, rows.slide_ids, rows.patient_ids, strict=True):
+    faults: dict[int, str] = {}
+    for place, (slide, patient) in enumerate(zip(rows.slide_ids, rows.patient_ids, strict=True)):
+        number = rows.sheet.lines[place][0]
         if slide and not patient:
-            raise HistoflowError(f"{path}: line {number}: slide {slide} has no patient_id")
-        if slide and is_missing(patient) and placeholders.setdefault(patient, slide) != slide:
-            raise HistoflowError(f"{path}: line {number}: slide {slide} has '{patient}' in place of a patient_id")
-        if slide and owners.setdefault(slide, patient) != patient:
-            raise HistoflowError(f"{path}: slide {slide} belongs to both {owners[slide]} and {patient}")
-        if (other := spellings.setdefault(normalize("NFKC", patient).casefold(), patient)) != patient:
-            raise HistoflowError(f"{path}: IDs {other} and {patient} differ only in letter case; make them agree")
+            faults[place] = f"line {number}: slide {slide} has no patient_id"
+        elif slide and is_missing(patient) and placeholders.setdefault(patient, slide) != slide:
+            faults[place] = f"line {number}: slide {slide} has '{patient}' in place of a patient_id"
+        elif slide and owners.setdefault(slide, patient) != patient:
+            faults[place] = f"slide {slide} belongs to both {owners[slide]} and {patient}"
+        elif (other := spellings.setdefault(normalize("NFKC", patient).casefold(), patient)) != patient:
+            faults[place] = f"IDs {other} and {patient} differ only in letter case; make them agree"
+    if not faults:
+        return rows
+    refuse_all([f"{rows.sheet.path}: {fault}" for fault in faults.values()])
+    return repeated(rows, [[] if place in faults else [slide] for place, slide in enumerate(rows.slide_ids)])

@@ -10,18 +10,20 @@ from histoflow.cohorts.identities import (
     PATIENT_COLUMNS,
     SLIDE_COLUMNS,
     Rows,
-    check_identities,
+    checked_identities,
     identify,
     numbered,
     repeated,
     with_files,
 )
+from histoflow.cohorts.inferred_patients import with_inferred_patients
 from histoflow.cohorts.limits import check_shape
+from histoflow.cohorts.shared_patients import FROM_NAMES
 from histoflow.cohorts.sheets import Sheet, column_key, read_sheet, with_names
 from histoflow.cohorts.slide_names import SlideNames, barcode_patient
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.split_files import is_split_file, split_rows
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import HistoflowError, listed, refuse_all
 
 SAME_PATIENT = "same_patient"
 """The column that keeps each slide's patient, where slides are scored one by one."""
@@ -30,11 +32,11 @@ _ADVICE = "; name its IDs with --column slide_id=NAME or --column patient_id=NAM
 
 def read_rows(source: TableSource, known_slides: Collection[str], other_column: str | None) -> Rows:
     """`other_column` finds the header of a table that has no IDs, whose rows are then patients."""
-    renames = {column_key(ours): theirs for ours, theirs in source.columns.items()}
-    by_slide = column_key(renames.get("patientid", "")) == "slideid"
-    columns = {
-        ours: theirs for ours, theirs in source.columns.items() if not by_slide or column_key(ours) != "patientid"
-    }
+    renames = {column_key(ours): column_key(theirs) for ours, theirs in source.columns.items()}
+    by_slide, from_names = (renames.get("patientid") == column_key(word) for word in ("slide_id", FROM_NAMES))
+    are_unrelated = renames.get(column_key(SAME_PATIENT)) == "slideid"
+    no_columns = {"patientid": by_slide or from_names, column_key(SAME_PATIENT): are_unrelated}
+    columns = {ours: theirs for ours, theirs in source.columns.items() if not no_columns.get(column_key(ours))}
     first, *others = _sheets(source, columns, other_column)
     tables, splits = ([sheet for sheet in others if is_split_file(sheet) == kind] for kind in (False, True))
     names = SlideNames(known_slides)
@@ -43,6 +45,10 @@ def read_rows(source: TableSource, known_slides: Collection[str], other_column: 
         if others:
             raise HistoflowError(f"{first.path}: has no IDs to join on{_ADVICE}")
         parts = [numbered(parts[0])]
+    is_stated = "patientid" in map(column_key, columns) or any(part.sheet.has(SAME_PATIENT) for part in parts)
+    if not (is_stated or are_unrelated):
+        parts = _inferred(parts, names, take_likely=by_slide or from_names)
+    doubt = next(filter(None, (part.patient_doubt for part in parts)), None)
     rows, *further = _with_patients(parts, set(known_slides))
     for part in further:
         rows = _stacked(rows, _belonging(part, rows, keep_slides=not names))
@@ -53,7 +59,7 @@ def read_rows(source: TableSource, known_slides: Collection[str], other_column: 
     for sheet in splits:
         header = ["" if column_key(title) == "split" else title for title in rows.sheet.header]
         rows = _stacked(replace(rows, sheet=replace(rows.sheet, header=header)), split_rows(sheet, rows))
-    check_identities(rows)
+    rows = replace(checked_identities(rows), patient_doubt=doubt)
     return _slide_by_slide(rows) if by_slide else rows
 
 
@@ -81,12 +87,23 @@ def _identified(sheets: Sequence[Sheet], names: SlideNames, columns: Mapping[str
     return parts
 
 
+def _inferred(parts: Sequence[Rows], names: SlideNames, *, take_likely: bool) -> list[Rows]:
+    """The tables of slides are searched in turn, until one says whose they are. One with patients goes first."""
+    found = list(parts)
+    listing = [place for place, part in enumerate(parts) if part.has_slides] or [0]
+    for place in sorted(listing, key=lambda place: not parts[place].has_patients):
+        found[place] = with_inferred_patients(parts[place], names, take_likely=take_likely)
+        if found[place].has_patients:
+            return [replace(part, patient_doubt=None) if part is not found[place] else part for part in found]
+    return found
+
+
 def _with_patients(parts: Sequence[Rows], files: Collection[str]) -> list[Rows]:
     """A slide's patient is the one that the earliest table gives it, or else the one in its TCGA barcode."""
     owners: dict[str, str] = {}
+    parts = [checked_identities(part) if part.has_slides and part.has_patients else part for part in parts]
     mapping = [part for part in parts if part.has_slides and part.has_patients]
     for part in reversed(mapping):
-        check_identities(part)
         owners |= {slide: patient for slide, patient in zip(part.slide_ids, part.patient_ids, strict=True) if slide}
     found: list[Rows] = []
     for part in parts:
@@ -94,7 +111,8 @@ def _with_patients(parts: Sequence[Rows], files: Collection[str]) -> list[Rows]:
         patients = [owners.get(slide) or own or barcode_patient(slide) or "" for slide, own in pairs]
         named = zip(part.slide_ids, patients, strict=True)
         if mapping and not found and (lacking := [slide for slide, own in named if slide in files and not own]):
-            raise HistoflowError(f"{mapping[0].sheet.path}: gives no patient for the slides {listed(lacking)}")
+            fault = f"{mapping[0].sheet.path}: gives no patient for the slide"
+            refuse_all([f"{fault} {slide}" for slide in lacking], f"{fault}s {listed(lacking)}")
         ids = [patient or slide for patient, slide in zip(patients, part.slide_ids, strict=True)]
         found.append(
             replace(part, patient_ids=ids, has_patients=part.has_patients or (part.has_slides and any(patients)))

@@ -11,14 +11,16 @@ from shapely.geometry.base import BaseGeometry
 
 from histoflow.cohorts.cutting import cut_tiles, tile_name
 from histoflow.cohorts.labels import label_key
-from histoflow.cohorts.slide_names import barcode_patient
+from histoflow.cohorts.shared_patients import patients_by_name
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import read_table
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
 from histoflow.errors import HistoflowError, listed
 from histoflow.progress import progress_bar
-from histoflow.slides.finding import find_slides
-from histoflow.slides.outlines import covered_shares, outline_files, read_slide_outlines
+from histoflow.slides.finding import search_slides
+from histoflow.slides.outline_geometry import covered_shares
+from histoflow.slides.outlines import class_areas
+from histoflow.slides.regions import Ground, OutlineFolder
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import plan_tiles
 
@@ -40,18 +42,19 @@ class Cutting:
 
 
 def cut_outlined(
-    slides: list[Path], outlines: Path, source: TableSource | Path | None, cutting: Cutting, scratch: Path
+    slides: list[Path], outlines: OutlineFolder, source: TableSource | Path | None, cutting: Cutting, scratch: Path
 ) -> TileSet:
     """A slide with no outline file is left out, since nobody has said that it is normal."""
-    found = find_slides(slides)
+    found, unread = search_slides(slides)
     table = read_table(source, found) if source else None
-    patients = {name: barcode_patient(name) or name for name in found}
-    patients = dict(zip(table.slide_ids, table.patient_ids, strict=True)) if table else patients
+    if table:
+        table.require_known_patients()
+    patients = table.slide_owners() if table else patients_by_name(list(found))
     mpps, splits = (table.mpps(), table.splits() or {}) if table else ({}, {})
-    drawn = _outlines_by_slide(outlines, found, patients)
+    drawn = _outlines_by_slide(outlines, {name: found[name] for name in found if name in patients}, mpps)
     ignored = set(map(label_key, cutting.ignored))
     if unknown := ignored - {label_key(label) for areas in drawn.values() for label in areas}:
-        raise HistoflowError(f"{outlines}: --ignore names {min(unknown)}, but no outline has that class")
+        raise HistoflowError(f"{outlines.path}: --ignore names {min(unknown)}, but no outline has that class")
     drawn = {name: {k: area for k, area in own.items() if label_key(k) not in ignored} for name, own in drawn.items()}
     classes = {label for areas in drawn.values() for label in areas}
     outside = cutting.outside or (OUTSIDE if len(classes) == 1 else None)
@@ -59,7 +62,6 @@ def cut_outlined(
     with progress_bar("Cutting tiles") as report:
         for done, (name, areas) in enumerate(drawn.items(), 1):
             with Slide(found[name], mpps.get(name)) as slide:
-                _require_on_slide(areas, slide)
                 tiling = plan_tiles(slide, tile_px=cutting.tile_px, mpp=cutting.mpp)
                 labels, patient = tile_labels(areas, tiling.coords, tiling.side, outside), patients[name]
                 nested = _nested(areas)
@@ -79,12 +81,13 @@ def cut_outlined(
                 tiles += (replace(tile, details={WITHIN: within[tile.name] or ""}) for tile in cut)
             report(done, len(drawn))
     excluded = {
+        "files not taken for slides": [f"{file}: {cause}" for file, cause in unread.items()],
         "slides with no row": [name for name in found if name not in patients],
         "slides with no outline file": [name for name in found if name in patients and name not in drawn],
     }
-    grouped_by = "patient" if table and table.has_patients else "slide"
+    grouped_by = "patient" if any(slide != patient for slide, patient in patients.items()) else "slide"
     return without_copies(
-        TileSet(outlines, tiles, grouped_by, {reason: ids for reason, ids in excluded.items() if ids})
+        TileSet(outlines.path, tiles, grouped_by, {reason: ids for reason, ids in excluded.items() if ids})
     )
 
 
@@ -128,21 +131,15 @@ def _nested(areas: Mapping[str, BaseGeometry]) -> set[str]:
     return {k for k, area in areas.items() if area.intersection(larger(area)).area >= _LEAST_NESTED_SHARE * area.area}
 
 
-def _require_on_slide(areas: Mapping[str, BaseGeometry], slide: Slide) -> None:
-    frame = shapely.box(0, 0, slide.width, slide.height)
-    if areas and not any(frame.intersects(area) for area in areas.values()):
-        raise HistoflowError(f"{slide.path}: its outlines lie outside the slide, so they were drawn on another")
-
-
 def _outlines_by_slide(
-    folder: Path, slides: Mapping[str, Path], wanted: Mapping[str, str]
+    outlines: OutlineFolder, slides: Mapping[str, Path], mpps: Mapping[str, float]
 ) -> dict[str, dict[str, BaseGeometry]]:
     """In level-0 pixels, with the spellings of a class merged."""
     drawn: dict[str, dict[str, BaseGeometry]] = {}
     spellings: dict[str, str] = {}
-    for name, files in outline_files(folder, slides.keys() & wanted.keys()).items():
-        with Slide(slides[name], 1.0) as slide:
-            found = read_slide_outlines(files, slide.scanned_corner)
+    for name, region in outlines.regions(slides).items():
+        with Slide(slides[name], mpps.get(name)) as slide:
+            found = class_areas(region.shapes(Ground.of(slide)))
         areas = drawn.setdefault(name, {})
         for label, area in found.items():
             label = spellings.setdefault(label_key(label), label)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from histoflow.cohorts.cohort import Cohort, Patient
-from histoflow.cohorts.covariates import Covariate, level_covariate
+from histoflow.cohorts.covariates import Covariate, shareable_covariate
 from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.numbers import read_number
@@ -102,7 +102,7 @@ def read_question(cohort: Cohort, asked: Asked) -> Question:
     positives = [asked.positive, *asked.positive.split(",")] if asked.positive else []
     try:
         targets = [_target(name, columns[name], cohorts, asked.merge_rare, positives) for name in names]
-        covariates = [_covariate(name, list(columns[name].values())) for name in facts]
+        covariates = [_covariate(name, columns[name], cohort.patients) for name in facts]
     except HistoflowError as error:
         raise HistoflowError(f"{table.path}: {error}") from None
     chosen = {label_key(target.classes[1]) for target in targets if len(target.classes) == 2}
@@ -168,6 +168,6 @@ def _target(
     return Target(name=name)
 
 
-def _covariate(name: str, values: Sequence[Value]) -> Covariate:
-    levels = [value for value in values if isinstance(value, str)]
-    return level_covariate(name, levels) if levels else Covariate(name=name)
+def _covariate(name: str, values: Mapping[str, Value], patients: Sequence[Patient]) -> Covariate:
+    held = {(patient.owner, value) for patient in patients if isinstance(value := values.get(patient.id), str)}
+    return shareable_covariate(name, sorted(value for _, value in held)) if held else Covariate(name=name)

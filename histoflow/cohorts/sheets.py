@@ -23,7 +23,7 @@ from histoflow.cohorts.cells import (
 from histoflow.cohorts.labels import is_missing
 from histoflow.cohorts.limits import check_bytes, check_shape
 from histoflow.cohorts.numbers import DoubtError, read_number, read_numbers
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import HistoflowError, listed, refuse_all
 
 _LINES_ABOVE_HEADER = 100
 SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|median):?", re.IGNORECASE)
@@ -60,9 +60,14 @@ class Sheet:
     def numbers(self, name: str, *, in_thousands: bool = True) -> list[float | None]:
         """None where the value is missing. Without `in_thousands`, 1,008 is just over one."""
         cells = ["" if is_missing(cell) or cell == "-" else cell for cell in self.column(name)]
-        for (number, _), cell in zip(self.lines, cells, strict=True):
-            if cell and read_number(cell) is None:
-                raise HistoflowError(f"{self.file_of(name)}: line {number}: {name} '{cell[:50]}' is not a number")
+        words = {place: cell for place, cell in enumerate(cells) if cell and read_number(cell) is None}
+        refuse_all(
+            [
+                f"{self.file_of(name)}: line {self.lines[place][0]}: {name} '{cell[:50]}' is not a number"
+                for place, cell in words.items()
+            ]
+        )
+        cells = ["" if place in words else cell for place, cell in enumerate(cells)]
         if not in_thousands:
             return list(map(read_number, cells))
         try:

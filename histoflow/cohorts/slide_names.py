@@ -6,11 +6,15 @@ from collections.abc import Collection
 from unicodedata import normalize
 
 from histoflow.features.bags import BAG_SUFFIXES
-from histoflow.slides.finding import SLIDE_SUFFIXES
+from histoflow.slides.formats import SLIDE_SUFFIXES
 
 # TCGA-05-4244-01Z-00-DX1.<UUID>: a patient, a sample and its vial, a portion, a slide, and the portal's suffix.
 _BARCODE = re.compile(
     r"(?P<slide>(?P<vial>(?P<sample>(?P<patient>TCGA-[0-9A-Z]{2}-[0-9A-Z]{4})-(?P<kind>\d\d))[A-Z]?)(-[0-9A-Z]+)*)(?P<rest>[._].*)?"
+)
+_CONSORTIUM_PATIENT = re.compile(r"(TCGA[-_]\w{2}[-_][^\W_]{4}|C3[LN]-\d{5}|GTEX-[^\W_]{4,5})(?![^\W_])", re.IGNORECASE)
+_NUMBERED_PATIENT = re.compile(
+    r"(?<![a-z])(patient|pat|subject|subj|participant|donor|case)[\W_]?(id)?[\W_]?\d+", re.IGNORECASE
 )
 _SUFFIXES = SLIDE_SUFFIXES | BAG_SUFFIXES
 
@@ -51,6 +55,18 @@ def without_suffix(cell: str) -> str:
 
 def barcode_patient(slide: str) -> str | None:
     return found["patient"] if (found := _BARCODE.fullmatch(slide)) else None
+
+
+def patient_in_name(slide: str) -> str | None:
+    """The start of a name that plainly gives its patient: a TCGA, CPTAC or GTEx ID, or as in patient_007_node_2."""
+    found = _CONSORTIUM_PATIENT.match(slide) or _NUMBERED_PATIENT.search(slide)
+    return slide[: found.end()] if found else None
+
+
+def patient_number(slide: str) -> str | None:
+    """Like `patient_in_name`, but without what stands before it, which may be a stain's name or a hospital's."""
+    found = _CONSORTIUM_PATIENT.search(slide) or _NUMBERED_PATIENT.search(slide)
+    return found[0].casefold() if found else None
 
 
 def is_normal_tissue(slide: str) -> bool:

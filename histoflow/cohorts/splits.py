@@ -9,7 +9,7 @@ from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.follow_up import FollowUp
 from histoflow.cohorts.labels import order_classes
 from histoflow.cohorts.strata import dealt_folds, grouped_folds, shuffled_strata
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import HistoflowError, listed, refuse_all
 from histoflow.progress import say
 
 DEFAULT_FOLDS = 5
@@ -61,8 +61,7 @@ def draw_split(patients: Sequence[Patient], seed: int) -> Split:
 def given_split(patients: Sequence[Patient], parts: Mapping[str, str], seed: int) -> Split:
     """The table's split. If it has no validation patients, they are drawn from its training ones."""
     train, val, test = ([p for p in patients if parts[p.id] == part] for part in ("train", "val", "test"))
-    if divided := _divided_groups(patients, {p.id: parts[p.id] == "test" for p in patients}):
-        raise HistoflowError(f"the split leaks: the groups {listed(divided)} are both tested and trained on")
+    _refuse_leaks("group", _divided_groups(patients, {p.id: parts[p.id] == "test" for p in patients}))
     if missing := _classes(patients).keys() - _classes(train).keys():
         raise HistoflowError(f"the train split has no patient of class {listed(sorted(missing))}")
     if len(_classes(train)) == 1 or not train:
@@ -132,8 +131,7 @@ def _with_validation(patients: Sequence[Patient], test: list[Patient], seed: int
 
 
 def _checked(split: Split) -> Split:
-    if divided := sorted({p.owner for p in split.test} & {p.owner for p in (*split.train, *split.val)}):
-        raise HistoflowError(f"the split leaks: the patients {listed(divided)} are both tested and trained on")
+    _refuse_leaks("patient", sorted({p.owner for p in split.test} & {p.owner for p in (*split.train, *split.val)}))
     for place in range(len(split.val[0].labels)):
         if len({patient.labels[place] for patient in split.train} - {None}) < 2:
             raise HistoflowError(f"target {place + 1} has fewer than two values among the training patients")
@@ -141,6 +139,11 @@ def _checked(split: Split) -> Split:
         if outcomes and not any(outcomes):
             raise HistoflowError("no training patient has had the event")
     return split
+
+
+def _refuse_leaks(unit: str, divided: Sequence[str]) -> None:
+    causes = [f"the split leaks: the {unit} {name} is both tested and trained on" for name in divided]
+    refuse_all(causes, f"the split leaks: the {unit}s {listed(divided)} are both tested and trained on")
 
 
 def _held(patients: Sequence[Patient], share: float, seed: int) -> set[str]:

@@ -13,7 +13,7 @@ from histoflow.cohorts.joining import SAME_PATIENT, read_rows
 from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.split_files import SPLIT_NAMES
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import HistoflowError, listed, refuse_all
 
 V = TypeVar("V")
 Value = str | float
@@ -70,6 +70,11 @@ class Table(Rows):
         cells = [cell or None for cell in self.sheet.optional_column(SAME_PATIENT)]
         return self._one_value_each(self.patient_ids, cells, SAME_PATIENT, "slide")
 
+    def slide_owners(self) -> dict[str, str]:
+        """Each slide's patient, also where slides are cases of their own."""
+        owners = self.owners()
+        return {slide: owners.get(own, own) for slide, own in zip(self.slide_ids, self.patient_ids, strict=True)}
+
     def subgroups(self, column: str) -> dict[str, str]:
         """Like `groups`, but a patient whose slides differ, as in specimen type, gets all their values."""
         found: dict[str, set[str]] = defaultdict(set)
@@ -81,11 +86,10 @@ class Table(Rows):
         if not self.sheet.has("split"):
             return None
         cells = tidy_labels(self.sheet.column("split"))
-        if unknown := sorted({cell for cell in cells if cell and label_key(cell) not in SPLIT_NAMES}):
-            raise HistoflowError(
-                f"{self.sheet.file_of('split')}: 'split' must be train, val or test, not {listed(unknown)}"
-            )
-        splits = [SPLIT_NAMES[label_key(cell)] if cell else None for cell in cells]
+        unknown = sorted({cell for cell in cells if cell and label_key(cell) not in SPLIT_NAMES})
+        fault = f"{self.sheet.file_of('split')}: 'split' must be train, val or test, not"
+        refuse_all([f"{fault} {cell}" for cell in unknown], f"{fault} {listed(unknown)}")
+        splits = [SPLIT_NAMES.get(label_key(cell or "")) for cell in cells]
         return self._one_value_each(self.patient_ids, splits, "split", "patient")
 
     def folds(self) -> dict[str, str] | None:
@@ -114,14 +118,19 @@ class Table(Rows):
                 conflicts.setdefault(name, value)
         if not conflicts:
             return found
-        name, value = next(iter(conflicts.items()))
-        cause = f"{unit} {name} has '{column}' both {found[name]} and {value}"
-        cause += f" ({len(conflicts):,} {unit}s have two values)" * (len(conflicts) > 1)
+        causes = [
+            f"{self.sheet.file_of(column)}: {unit} {name} has '{column}' both {found[name]} and {value}"
+            for name, value in conflicts.items()
+        ]
+        summary, first = causes[0], next(iter(conflicts))
+        if len(conflicts) > 1:
+            summary += f" ({len(conflicts):,} {unit}s have two values)"
         if column in ("split", "fold"):
-            cause += ", which would leak test data into training"
-        elif len({slide for slide, own in zip(self.slide_ids, ids, strict=True) if slide and own == name}) > 1:
-            cause += "; if it is a fact of the slide, score slides one by one with --column patient_id=slide_id"
-        raise HistoflowError(f"{self.sheet.file_of(column)}: {cause}")
+            summary += ", which would leak test data into training"
+        elif len({slide for slide, own in zip(self.slide_ids, ids, strict=True) if slide and own == first}) > 1:
+            summary += "; if it is a fact of the slide, score slides one by one with --column patient_id=slide_id"
+        refuse_all(causes, summary)
+        return {name: value for name, value in found.items() if name not in conflicts}
 
 
 def read_table(source: TableSource | Path, known_slides: Collection[str] = ()) -> Table:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pydantic import Field
 
 from histoflow.catalog import Record
+from histoflow.cohorts.disclosure import MIN_PATIENTS
 from histoflow.cohorts.follow_up import read_follow_up
 from histoflow.cohorts.labels import label_key, order_classes
 from histoflow.cohorts.tables import Label, Table, Value
@@ -21,10 +22,16 @@ class Target(Record):
     """Empty for a number. Of two, the second is the positive one."""
     merged: list[str] = []
     """Rare labels that count as the class `others`."""
+    unnamed: list[str] = Field(default=[], exclude=True)
+    """Those of them that very few patients have. They are kept with the training run, and not in the model."""
     event: str | None = None
     """For survival: the column that says whether the time in `name` ended in the event."""
     event_value: str | None = Field(default=None, exclude=True)
     """Never stored, since another table may code its events the other way round."""
+
+    @property
+    def rare_labels(self) -> list[str]:
+        return order_classes([*self.merged, *self.unnamed])
 
     def read(self, table: Table, column: str | None = None) -> Mapping[str, Label]:
         """By patient, in this target's spelling. A label that it does not know is passed on as it is."""
@@ -43,7 +50,7 @@ class Target(Record):
         return {self.name: label} | ({self.event: None} if self.event else {})
 
     def class_of(self, label: str) -> str | None:
-        if label_key(label) in map(label_key, self.merged):
+        if label_key(label) in map(label_key, self.rare_labels):
             return _others_among(self.classes)
         return next((name for name in self.classes if label_key(name) == label_key(label)), None)
 
@@ -63,7 +70,9 @@ def class_target(name: str, labels: Collection[str], rare: Collection[str], posi
         raise HistoflowError(f"'{name}' has {len(counts)} values; the limit is {MOST_CLASSES} classes")
     positive = [label for label in counts if len(counts) == 2 and label_key(label) in map(label_key, positives)]
     classes = order_classes(counts, positive[0] if positive else None)
-    return Target(name=name, classes=classes, merged=order_classes(set(rare) - {others}))
+    merged, sizes = set(rare) - {others}, Counter(labels)
+    unnamed = {label for label in merged if sizes[label] < MIN_PATIENTS}
+    return Target(name=name, classes=classes, merged=order_classes(merged - unnamed), unnamed=order_classes(unnamed))
 
 
 def ranked_target(targets: Sequence[Target]) -> int:

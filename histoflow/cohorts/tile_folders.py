@@ -11,7 +11,9 @@ from unicodedata import normalize
 
 from histoflow.cohorts.identities import PATIENT_COLUMNS
 from histoflow.cohorts.labels import label_key, tidy_labels
+from histoflow.cohorts.shared_patients import is_patient_title, patients_by_name
 from histoflow.cohorts.sheets import column_key, read_sheet, with_names
+from histoflow.cohorts.slide_names import patient_in_name
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.split_files import SPLIT_NAMES
 from histoflow.errors import HistoflowError, listed
@@ -19,7 +21,8 @@ from histoflow.features.images import IMAGE_SUFFIXES
 from histoflow.slides.finding import find_files
 
 GROUPS_FILE = "groups.csv"
-_GROUP_COLUMNS = ("group", *PATIENT_COLUMNS, "slide_id", "slide")
+_SLIDE_COLUMNS = ("slide_id", "slide")
+_SLIDE_THEN_NUMBER = re.compile(r"(?P<slide>.*\d.*?)[_ -]+((tile|patch)[_ -]?)?\d+", re.IGNORECASE)
 _PATH_COLUMNS = ("path", "filename", "file", "tile", "image")
 # As tiling tools write them: slide_1024_512, slide_x1024_y512, slide [x=1024,y=512,w=..], slide_(1024, 512).
 _SLIDE_THEN_PLACE = re.compile(
@@ -72,7 +75,9 @@ def read_tile_folder(root: Path, table: TableSource | Path | None = None) -> Til
     table = TableSource(table) if isinstance(table, Path) else table
     named = slides_by_name(places)
     slides = [place.parts[1] if len(place.parts) > 2 else slide for place, slide in zip(inner, named, strict=True)]
-    rows = _from_table(table, places) if table else [_Row(slide, None, {}) for slide in slides]
+    slides = slides if any(slides) else _numbered_slides(places, labels)
+    patients = patients_by_name(list(filter(None, slides)))
+    rows = _from_table(table, places) if table else [_Row(patients.get(slide or ""), None, {}) for slide in slides]
     tiles = [
         LabelledTile(
             path=root / place,
@@ -88,17 +93,25 @@ def read_tile_folder(root: Path, table: TableSource | Path | None = None) -> Til
             places, inner, labels, slides, rows, strict=True
         )
     ]
-    grouped_by = table.path.name if table else "slide, from folder and file names" if any(slides) else "tile"
+    unit = "slide" if all(slide == patient for slide, patient in patients.items()) else "patient"
+    grouped_by = table.path.name if table else f"{unit}, from folder and file names" if any(slides) else "tile"
     return without_copies(TileSet(root, tiles, grouped_by, {"images outside a class folder": loose} if loose else {}))
 
 
 def slides_by_name(files: Sequence[Path]) -> list[str | None]:
-    """The part of each name before the tile's coordinates, or the TCGA patient that it starts with."""
-    matches = [
-        _SLIDE_THEN_PLACE.fullmatch(file.stem) or re.match(r"(?P<slide>TCGA-\w\w-\w{4})-", file.stem) for file in files
+    """The part of each name before the tile's coordinates, or the patient that it names."""
+    matches = [_SLIDE_THEN_PLACE.fullmatch(file.stem) for file in files]
+    slides = [
+        match["slide"] if match else patient_in_name(file.stem) for match, file in zip(matches, files, strict=True)
     ]
-    slides = [match and match["slide"] for match in matches]
     return [None if slide is None or slide.lower() in ("tile", "patch", "img", "image") else slide for slide in slides]
+
+
+def _numbered_slides(files: Sequence[Path], labels: Sequence[str | None]) -> list[str | None]:
+    """From names such as H19-204_17.png, provided that each class then has enough slides to be split."""
+    slides = [match and match["slide"] for file in files for match in [_SLIDE_THEN_NUMBER.fullmatch(file.stem)]]
+    counts = Counter(label for label, _ in set(zip(labels, slides, strict=True)))
+    return slides if all(slides) and min(counts.values()) >= 3 else [None] * len(files)
 
 
 def without_copies(found: TileSet) -> TileSet:
@@ -120,10 +133,14 @@ def _from_table(source: TableSource, places: Sequence[Path]) -> list[_Row]:
     sheet = read_sheet(path, _PATH_COLUMNS, or_columns=names.values(), title=next(iter(source.sheets), None))
     sheet = with_names([sheet], names)[0]
     tiles = sheet.column(next(filter(sheet.has, _PATH_COLUMNS), "path"))
-    column = next((name for name in _GROUP_COLUMNS if sheet.has(name)), _GROUP_COLUMNS[0])
+    titles = ("group", *PATIENT_COLUMNS, *filter(is_patient_title, sheet.header), *_SLIDE_COLUMNS)
+    column = next(filter(sheet.has, titles), "group")
+    groups = sheet.column(column)
+    if column in _SLIDE_COLUMNS:
+        groups = list(map(patients_by_name(groups).__getitem__, groups))
     keys = list(map(column_key, sheet.header))
     rows: dict[str, _Row] = {}
-    columns = tiles, sheet.column(column), sheet.optional_column("split"), sheet.lines
+    columns = tiles, groups, sheet.optional_column("split"), sheet.lines
     for tile, group, split, (_, cells) in zip(*columns, strict=True):
         if split and label_key(split) not in SPLIT_NAMES:
             raise HistoflowError(f"{path}: 'split' must be train, val or test, not {label_key(split)}")

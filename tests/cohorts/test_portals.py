@@ -18,6 +18,7 @@ def expected(ids, times, events):
     return {name: (time, event) for name, time, event in zip(ids, times, events, strict=True) if pd.notna(time)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("end", "events"), [("OS", 10), ("DSS", 5), ("DFS", 30), ("PFS", 93)])
 def test_cbioportal(end, events):
     name = "cbioportal_prad_data_clinical_patient.txt"
@@ -27,6 +28,7 @@ def test_cbioportal(end, events):
     assert sum(own.event for own in found.values()) == events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time", ["days_to_death", "days_to_last_follow_up", "days_to_last_follow_up,days_to_death"])
 @pytest.mark.parametrize("name", ["gdc_lusc_clinical.tsv", "gdc_lusc_clinical_older_layout.tsv"])
 def test_gdc_gives_the_dead_and_the_living_each_their_own_time(name, time):
@@ -45,6 +47,7 @@ def test_any_two_columns_of_times(columns, tmp_path):
     assert read_follow_up(read_table(tmp_path / "t.csv"), columns, "e", None) == {"a": (9, True), "b": (5, False)}
 
 
+@pytest.mark.slow
 def test_the_tcga_cdr_workbook_finds_its_patients_slides():
     path = data("tables/tcga_cdr_stad_luad_lusc.xlsx")
     frame, files = pd.read_excel(path), {file.stem for file in data("tcga/bags").iterdir()}
@@ -58,6 +61,7 @@ def test_the_tcga_cdr_workbook_finds_its_patients_slides():
         assert subtypes[row.patient_id] == row.subtype
 
 
+@pytest.mark.slow
 def test_stamps_pair():
     clini, slide = (data(f"tables/stamp_TCGA-BRCA-DX_{name}.csv") for name in ("CLINI", "SLIDE"))
     merged = pd.read_csv(clini, dtype=str).merge(pd.read_csv(slide))
@@ -69,12 +73,14 @@ def test_stamps_pair():
         assert found == set(zip(merged["PATIENT"], merged["FILENAME"], merged["TP53"], strict=True))
 
 
+@pytest.mark.slow
 def test_toads_layout():
     table, frame = read_table(path := data("tables/toad_dummy_dataset.csv")), pd.read_csv(path)
     assert table.labels("label") == dict(zip(frame["case_id"], frame["label"], strict=True))
     assert len(table.slides_by_patient()) == 1745
 
 
+@pytest.mark.slow
 def test_clams_cases_of_two_labels_are_refused_unless_slides_are_scored(refusal):
     frame = pd.read_csv(path := data("tables/clam_tumor_subtyping_dummy_clean.csv"))
     message = refusal(read_table(path).labels, "label")

@@ -43,7 +43,7 @@ def test_a_doubtful_number_is_refused(ages, cause, ask, refusal):
 
 
 def test_covariates_are_scaled_and_a_missing_one_is_imputed_and_marked(ask, refusal):
-    columns = {"y": "abab", "age": [40, 60, "", 50], "sex": ["M", "female", "Male", "f"]}
+    columns = {"y": "abab" * 2, "age": [40, 60, "", 50] * 2, "sex": ["M", "female", "Male", "f"] * 2}
     question, patients = ask(columns, "y", covariates="age,sex")
     fitted = [each.fitted([p.covariates.get(each.name) for p in patients]) for each in question.covariates]
     assert fitted[1].levels == ["female", "Male"]
@@ -57,7 +57,7 @@ def test_covariates_are_scaled_and_a_missing_one_is_imputed_and_marked(ask, refu
 def test_a_class_that_is_rare_in_any_cohort_joins_the_others(ask):
     origins = [*"aabbcc", "Others", *"aabbc", "d", "Others"]
     question, patients = ask({"y": origins, "cohort": "X" * 7 + "Y" * 7}, "y", merge_rare=2)
-    assert (question.targets[0].classes, question.targets[0].merged) == (["a", "b", "Others"], ["c", "d"])
+    assert (question.targets[0].classes, question.targets[0].rare_labels) == (["a", "b", "Others"], ["c", "d"])
     assert [patient.label for patient in patients].count("Others") == 6
 
 

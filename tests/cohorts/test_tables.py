@@ -212,3 +212,16 @@ def test_in_a_written_workbook_ids_and_formulas_are_text_and_numbers_are_numbers
     assert [(name.value, name.data_type, p.value) for name, p in rows] == [(name, "s", 0.25) for name in ids]
     assert header[1].data_type == "s"
     assert read_table(tmp_path / "t.xlsx").slide_ids == ids
+
+
+def test_a_cell_that_is_merged_down_a_column_fills_its_rows(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in (["slide_id", "patient_id", "site"], ["a", "p1", "north"], ["b"], ["c", "p2"], ["d", "p3"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.active.merge_cells("C2:C4")
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx")
+    assert (table.patient_ids, table.labels("site")) == (["p1", "p1", "p2", "p3"], {"p1": "north", "p2": "north"})

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
 _LARGEST_THUMBNAIL_PX = 1024
 _KIND = re.compile(
     r"(?<![a-z])(thumb(nail)?|label|macro|overview|preview|mask|heatmap|contour|stitch|visualization|replaced)(e?s)?(?![a-z])"
@@ -23,6 +22,11 @@ def why_no_slide(picture: Path, root: Path, stems: Collection[str], *, among_bag
     if stems and _is_small(picture):
         return f"it lies among scanners' files and is no larger than {_LARGEST_THUMBNAIL_PX} px"
     return None
+
+
+def is_thumbnail_of_bag(file: Path) -> bool:
+    """Whether it lies where `extract` puts its own pictures, which nobody would take for an input."""
+    return file.parent.name in ("thumbnails", "replaced") and (file.parent.parent / "recipe").is_dir()
 
 
 def _starts(name: str) -> Iterator[str]:

@@ -3,13 +3,15 @@
 import warnings
 from pathlib import Path
 
+from histoflow.slides.formats import is_dicom
+
 # pydicom warns of each value that breaks the standard, as many scanners' do.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 
 def series_in(folder: Path) -> list[list[Path]]:
-    """The .dcm files directly in a folder, by series. An unreadable file is a series of its own, and fails later."""
-    files = [file for file in sorted(folder.iterdir()) if is_dicom(file) and file.name[0] != "." and file.is_file()]
+    """The DICOM files directly in a folder, by series. An unreadable file is a series of its own, and fails later."""
+    files = [file for file in sorted(folder.iterdir()) if file.name[0] != "." and is_dicom(file) and file.is_file()]
     series: dict[object, list[Path]] = {}
     for file in files:
         series.setdefault(_series_uid(file) or file, []).append(file)
@@ -21,10 +23,6 @@ def series_of(path: Path) -> list[Path]:
     if path.is_dir():
         return series_in(path)[0]
     return next((files for files in series_in(path.parent) if path in files), [path]) if is_dicom(path) else [path]
-
-
-def is_dicom(path: Path) -> bool:
-    return path.suffix.lower() == ".dcm"
 
 
 def _series_uid(file: Path) -> str | None:

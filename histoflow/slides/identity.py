@@ -5,6 +5,7 @@ from pathlib import Path
 
 from histoflow.files import digest_of
 from histoflow.slides.dicom import series_of
+from histoflow.slides.formats import is_zarr
 
 
 def file_stamp(path: Path) -> str:
@@ -22,6 +23,8 @@ def content_digest(path: Path) -> str:
 
 
 def _files_of(path: Path) -> list[Path]:
+    if is_zarr(path):
+        return sorted(file for file in path.rglob("*") if file.is_file())
     if path.suffix.lower() == ".mrxs" and (folder := path.with_suffix("")).is_dir():  # where MIRAX keeps its pixels
         return [path, *sorted(file for file in folder.iterdir() if file.is_file())]
     return series_of(path)

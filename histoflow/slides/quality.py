@@ -1,4 +1,4 @@
-"""Whether a slide is in focus and properly stained, judged from a few of its tiles."""
+"""Whether a slide is in focus, properly stained and wholly tiled."""
 
 import math
 from typing import NamedTuple
@@ -16,11 +16,13 @@ from histoflow.slides.tiling import Tiling
 
 Limits = dict[str, tuple[float, float]]
 GOOD = "ok"
+LEFT_OUT = "much left out"
 STAINS = "haematoxylin", "eosin"
 # docs/tissue.md has the measurements behind these three.
 LEAST_SHARPNESS = 0.35
 LEAST_DARKNESS = 0.65
 USUAL_STAINS: Limits = {"haematoxylin": (0.05, 1.5), "eosin": (0.05, 1.5)}
+MAX_LEFT_OUT = 0.25
 _LEAST_DENSITY = 0.1
 _PATCHES = 16
 _PATCH_MICRONS = 112
@@ -35,6 +37,8 @@ class Quality(NamedTuple):
     darkness: float
     haematoxylin: float
     eosin: float
+    left_out: float | None
+    """The share of what is not glass that is in no tile. None where no mask chose the tiles."""
 
 
 def slide_quality(slide: Slide, tiling: Tiling) -> Quality:
@@ -50,9 +54,12 @@ def slide_quality(slide: Slide, tiling: Tiling) -> Quality:
     faults = [
         "blurred" if sharp is not None and sharp < LEAST_SHARPNESS else GOOD,
         "faded" if is_faded else stain_quality(strengths, USUAL_STAINS),
+        LEFT_OUT if (tiling.left_out or 0) > MAX_LEFT_OUT else GOOD,
     ]
     verdict = ", ".join(fault for fault in faults if fault != GOOD) or GOOD
-    return Quality(verdict, sharp and round(sharp, 3), *(round(each, 3) for each in (dark, haematoxylin, eosin)))
+    dark, haematoxylin, eosin = (round(each, 3) for each in (dark, haematoxylin, eosin))
+    left_out = tiling.left_out and round(tiling.left_out, 3)
+    return Quality(verdict, sharp and round(sharp, 3), dark, haematoxylin, eosin, left_out)
 
 
 def sharpness(patch: np.ndarray) -> float:

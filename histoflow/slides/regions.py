@@ -1,44 +1,118 @@
-"""The part of a slide that its outlines allow tiles in."""
+"""One slide's outlines, placed on that slide."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+import numpy as np
 import shapely
+from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.errors import HistoflowError, listed
 from histoflow.files import digest_of
 from histoflow.slides.identity import content_digest
-from histoflow.slides.outlines import read_slide_outlines
+from histoflow.slides.outline_geometry import Shape
+from histoflow.slides.outline_xml import StageFrame
+from histoflow.slides.outlines import XML_SUFFIXES, class_areas, class_key, outline_files, read_shapes
 from histoflow.slides.slide import Slide
+from histoflow.slides.tiling import tissue_test
 
-_LEFT_OUT = re.compile(r"ignore\*?|exclu(de|ded|sion)|art[ei]facts?")
+Frame = Literal["scanned", "whole"]
+"""What an outline's coordinates count from: the corner of the scanned area, or that of the whole image."""
+
+_MIN_TISSUE_SHARE = 0.01
+_CLEARLY_BETTER = 0.2
+_MAX_SAMPLED_SHAPES = 100
+_SAMPLES_A_SIDE = 32
+
+
+class Ground(NamedTuple):
+    """What must be known of a slide to place outlines on it."""
+
+    scanned_corner: Sequence[int]
+    stage_frame: StageFrame | None
+    on_tissue: Callable[[np.ndarray], np.ndarray] | None
+    """Tells which of these level-0 points lie on tissue. None where that is not known."""
+
+    @classmethod
+    def of(cls, slide: Slide) -> "Ground":
+        return cls(slide.scanned_corner, slide.reader.stage_frame, tissue_test(slide))
 
 
 @dataclass(frozen=True)
 class Region:
     files: Sequence[Path]
     classes: Sequence[str] = ()
-    """With none, every class counts. Either way, a class named like 'Ignore' or 'Exclude' is a hole unless chosen."""
+    """Those that tiles are taken from. With none, every class counts but for holes."""
+    frame: Frame | None = None
+    """By default, JSON counts from the scanned area, as QuPath does, and XML from the whole image."""
 
     @cached_property
     def digest(self) -> str:
-        return digest_of([sorted(map(content_digest, self.files)), sorted(set(map(_key, self.classes)))])
+        frame = [self.frame] if self.frame else []
+        return digest_of([sorted(map(content_digest, self.files)), sorted(set(map(class_key, self.classes))), *frame])
 
     def area(self, slide: Slide) -> BaseGeometry:
+        """The part of the slide that tiles are taken from."""
         if not self.files:
             raise HistoflowError(f"{slide.path}: no outline file is named after it")
-        drawn, chosen = read_slide_outlines(self.files, slide.scanned_corner), set(map(_key, self.classes))
-        holes = {name for name in drawn if _LEFT_OUT.fullmatch(_key(name)) and _key(name) not in chosen}
-        wanted = [area for name, area in drawn.items() if (_key(name) in chosen if chosen else name not in holes)]
-        if not wanted:
+        shapes, chosen = self.shapes(Ground.of(slide)), set(map(class_key, self.classes))
+        areas = class_areas(shapes, chosen)
+        if not (wanted := [area for name, area in areas.items() if not chosen or class_key(name) in chosen]):
             sought = f"of class {listed(self.classes)}" if chosen else "around an area to tile"
-            raise HistoflowError(f"{self.files[0]}: no outline {sought}; it has {listed(sorted(drawn)) or 'none'}")
-        return shapely.union_all(wanted).difference(shapely.union_all([shapely.Polygon(), *map(drawn.get, holes)]))
+            drawn = listed(sorted({shape.label for shape in shapes}))
+            raise HistoflowError(f"{self.files[0]}: no outline {sought}; it has {drawn or 'none'}")
+        return shapely.union_all(wanted)
+
+    def shapes(self, ground: Ground) -> list[Shape]:
+        """In level-0 pixels. Outlines that miss the tissue were drawn on another slide or in another frame."""
+        return [shape for file in self.files for shape in self._placed(file, ground)]
+
+    def _placed(self, file: Path, ground: Ground) -> list[Shape]:
+        shapes, suffix = read_shapes(file, ground.stage_frame), file.suffix.lower()
+        shifts = {"scanned": (0, 0) if suffix == ".ndpa" else tuple(ground.scanned_corner), "whole": (0, 0)}
+        frame, other = ("whole", "scanned") if suffix in XML_SUFFIXES else ("scanned", "whole")
+        frame, other = (other, frame) if self.frame == other else (frame, other)
+        if shapes and ground.on_tissue:
+            points, weights = _sampled_points(shapes)
+            share, other_share = (
+                np.average(ground.on_tissue(points + shifts[k]), weights=weights) for k in (frame, other)
+            )
+            is_other_better = other_share > share + _CLEARLY_BETTER
+            if share < _MIN_TISSUE_SHARE or (is_other_better and not self.frame):
+                advice = f", against {other_share:.0%} with --outline-frame {other}; say which frame they were drawn in"
+                raise HistoflowError(
+                    f"{file}: the outlines miss the tissue, which fills {share:.0%} of them"
+                    + (advice if is_other_better else ", so they may be another slide's")
+                )
+        if not any(shifts[frame]):
+            return shapes
+        return [Shape(label, affinity.translate(area, *shifts[frame])) for label, area in shapes]
 
 
-def _key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+class OutlineFolder(NamedTuple):
+    """Outline files that are named after their slides."""
+
+    path: Path
+    frame: Frame | None = None
+
+    def regions(self, slide_ids: Collection[str], classes: Sequence[str] = ()) -> dict[str, Region]:
+        """For those of the slides that have a file."""
+        return {name: Region(files, classes, self.frame) for name, files in outline_files(self.path, slide_ids).items()}
+
+
+def _sampled_points(shapes: Sequence[Shape]) -> tuple[np.ndarray, np.ndarray]:
+    """Points inside the largest shapes, and the area that each stands for."""
+    steps = (np.arange(_SAMPLES_A_SIDE) + 0.5) / _SAMPLES_A_SIDE
+    grid, points, weights = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2), [], []
+    for area in sorted((shape.area for shape in shapes), key=shapely.area)[-_MAX_SAMPLED_SHAPES:]:
+        low, high = np.reshape(area.bounds, (2, 2))
+        box = low + grid * (high - low)
+        points.append(
+            np.concatenate([box[shapely.contains_xy(area, box)], shapely.get_coordinates(area.representative_point())])
+        )
+        weights.append(np.full(len(points[-1]), area.area / len(points[-1])))
+    return np.concatenate(points), np.concatenate(weights)

@@ -11,7 +11,8 @@ from histoflow.errors import HistoflowError, one_line
 from histoflow.slides.readers.opening import open_reader
 
 # From a 100x objective to a 1x overview. Outside this the tag is a screen's or printer's dpi, or in the wrong unit.
-PLAUSIBLE_MPP = (0.05, 10.0)
+PLAUSIBLE_MPP = (0.08, 10.0)
+_FINEST_GIVEN_MPP = 0.05
 LARGEST_SIDE_PX = 1_000_000
 
 
@@ -38,7 +39,7 @@ class Slide:
                     f"{path}: {self.width} x {self.height} px is over the limit of {LARGEST_SIDE_PX:,} a side"
                 )
             self.mpp = self._stated_mpp() if mpp is None else mpp
-            if not _is_plausible(self.mpp):
+            if not _is_plausible(self.mpp) and not (mpp and _FINEST_GIVEN_MPP <= mpp <= PLAUSIBLE_MPP[1]):
                 raise NeedsMppError(path, f"{self.mpp:g} microns per pixel is not a microscope's scale")
         except HistoflowError:
             self.reader.close()

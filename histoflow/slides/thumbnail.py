@@ -4,32 +4,33 @@ import io
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image, ImageDraw
 
-from histoflow.files import atomic_write
 from histoflow.slides.tiling import Tiling
 
+_MARK = b"Tiles kept by histoflow"
 _OUTLINE = (0, 130, 60)
 _LEAST_OUTLINED_PX = 6
 
 
-def save_thumbnail(tiling: Tiling, path: Path) -> None:
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(thumbnail(tiling))
+def is_thumbnail(path: Path) -> bool:
+    """Whether histoflow drew this picture, and marked it so."""
+    with path.open("rb") as file:
+        return _MARK in file.read(256)
 
 
 def thumbnail(tiling: Tiling, longest_px: int = 2048) -> bytes:
     """A JPEG. Where tiles are too small to outline, they are tinted."""
-    overview = Image.fromarray(np.asarray(tiling.overview))
+    assert tiling.overview
+    overview = Image.fromarray(tiling.overview.pixels)
     zoom = min(max(max(overview.size), 640), longest_px) / max(overview.size)
     picture = overview.resize((max(1, round(overview.width * zoom)), max(1, round(overview.height * zoom))))
-    scale = zoom / tiling.overview_downsample
+    scale = zoom / tiling.overview.downsample
     draw = ImageDraw.Draw(picture, "RGBA")
     ink: dict[str, Any] = (
         {"outline": _OUTLINE} if tiling.side * scale >= _LEAST_OUTLINED_PX else {"fill": (*_OUTLINE, 60)}
     )
     for x, y in tiling.coords.tolist():
         draw.rectangle((x * scale, y * scale, (x + tiling.side) * scale, (y + tiling.side) * scale), **ink)
-    picture.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    picture.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0, comment=_MARK)
     return file.getvalue()

@@ -1,5 +1,6 @@
 """The grid of tiles on a slide, at a true physical scale."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,22 +9,20 @@ from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.errors import HistoflowError
+from histoflow.slides.glass import FILL_LEVEL
 from histoflow.slides.ink import DETAIL_MPP, has_detail
-from histoflow.slides.morphology import shrunk
+from histoflow.slides.morphology import grown, shrunk
+from histoflow.slides.overview import Overview, overview_for_mask
 from histoflow.slides.slide import Slide
-from histoflow.slides.tissue import Masks, find_tissue, is_brightfield
+from histoflow.slides.tissue import Masks, find_tissue
 
 LEAST_TISSUE_SHARE = 0.1
 MOST_TILES = 1_000_000
 MOST_PLACES = 20 * MOST_TILES
 """Squares of the grid, with or without tissue."""
 LARGEST_TILE_PX = 16_384
-MOST_PIXELS_WITHOUT_PYRAMID = 200_000**2
 # A 10x scan may stand in for 20x; enlarging further would invent the detail that the scale promises.
 MOST_ENLARGEMENT = 2.1
-_OVERVIEW_MPP = 16
-_LARGEST_OVERVIEW_PX = 4096
-_CHUNK_PX = 4096, 512  # low, since a stripped file decodes whole rows
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,9 @@ class Tiling:
     side: int
     """A tile's side in level-0 pixels."""
     level: int
-    overview: np.ndarray | None = None
-    overview_downsample: float = 1.0
+    overview: Overview | None = None
+    left_out: float | None = None
+    """The share of what is not glass that the mask put in no tile."""
 
     @classmethod
     def of(cls, slide: Slide, coords: np.ndarray, side: int, tile_px: int) -> "Tiling":
@@ -42,32 +42,53 @@ class Tiling:
         return cls(coords.astype(np.int64), side, slide.level_for(side / tile_px))
 
 
+class NoTissueError(HistoflowError):
+    """It keeps the empty tiling, so that the slide can still be pictured."""
+
+    def __init__(self, message: str, tiling: Tiling) -> None:
+        super().__init__(message)
+        self.tiling = tiling
+
+
 def plan_tiles(
     slide: Slide, *, tile_px: int, mpp: float, tissue: str = "mask", within: BaseGeometry | None = None
 ) -> Tiling:
     """The tiles, without overlap, that hold tissue and are centred `within`. Each spans `tile_px * mpp` microns."""
     side = _tile_side(slide, tile_px, mpp)
-    wanted = max(min(_OVERVIEW_MPP / slide.mpp, side / 4), max(slide.width, slide.height) / _LARGEST_OVERVIEW_PX)
-    overview, downsample = read_overview(slide, wanted)
-    if not is_brightfield(overview):
-        raise HistoflowError(f"{slide.path}: the background is dark, so this is not a brightfield slide")
-    everything = np.ones(overview.shape[:2], bool)
-    masks = find_tissue(overview) if tissue == "mask" else Masks(everything, ~everything)
-    coords = tiles_on_mask(masks.tissue | masks.doubtful, downsample, slide.level_sizes[0], side)
+    overview, size = overview_for_mask(slide, side / 4), slide.level_sizes[0]
+    everything = np.ones(overview.pixels.shape[:2], bool)
+    masks = Masks(everything, ~everything, ~everything)
+    if tissue == "mask":
+        masks = find_tissue(overview.pixels, can_look_closer=slide.mpp <= DETAIL_MPP)
+    coords = tiles_on_mask(masks.tissue | masks.doubtful, overview.downsample, size, side)
     if within is not None and len(coords):
         shapely.prepare(within)
         if not len(coords := coords[shapely.contains_xy(within, coords + side / 2)]):
             raise HistoflowError(f"{slide.path}: no tile of tissue is centred inside its outlines")
     if len(coords) > MOST_TILES:
         raise HistoflowError(f"{slide.path}: {len(coords):,} tiles is over the limit of {MOST_TILES:,}")
-    tiling = replace(Tiling.of(slide, coords, side, tile_px), overview=overview, overview_downsample=downsample)
+    tiling = replace(Tiling.of(slide, coords, side, tile_px), overview=overview)
     if tissue == "brightness":
         kept = np.array([not _is_blank(read_tile(slide, tiling, corner)) for corner in coords], bool)
+        tiling = replace(tiling, coords=coords[kept])
     else:
-        kept = _hold_tissue(slide, tiling, masks)
-    if not kept.any():
-        raise HistoflowError(f"{slide.path}: no tissue found" + " inside its outlines" * (within is not None))
-    return replace(tiling, coords=coords[kept])
+        coords = coords[_hold_tissue(slide, tiling, overview, masks)]
+        not_glass = _tile_shares(masks.not_glass, overview.downsample, size, side)
+        tiling = replace(tiling, coords=coords, left_out=_share_left_out(not_glass, coords, side, within))
+    if not len(tiling.coords):
+        raise NoTissueError(f"{slide.path}: no tissue found" + " inside its outlines" * (within is not None), tiling)
+    return tiling
+
+
+def _share_left_out(not_glass: np.ndarray, coords: np.ndarray, side: int, within: BaseGeometry | None) -> float:
+    """`not_glass` has a share for each square of the grid. Specks, and slivers along a section's rim, do not count."""
+    places = np.argwhere(not_glass >= 2 * LEAST_TISSUE_SHARE)
+    if within is not None:
+        places = places[shapely.contains_xy(within, side * (places[:, ::-1] + 0.5))]
+    is_kept = np.zeros(not_glass.shape, bool)
+    is_kept[coords[:, 1] // side, coords[:, 0] // side] = True
+    shares, kept = not_glass[*places.T], is_kept[*places.T]
+    return float(shares[~kept].sum() / shares.sum()) if len(shares) else 0.0
 
 
 def _tile_side(slide: Slide, tile_px: int, mpp: float) -> int:
@@ -86,24 +107,19 @@ def _tile_side(slide: Slide, tile_px: int, mpp: float) -> int:
     return side
 
 
-def _hold_tissue(slide: Slide, tiling: Tiling, masks: Masks) -> np.ndarray:
-    """A tile that only has a pen's colour gets a closer look, if the scan is fine enough to show cells."""
-    sure = tiles_on_mask(masks.tissue, tiling.overview_downsample, slide.level_sizes[0], tiling.side)
+def _hold_tissue(slide: Slide, tiling: Tiling, overview: Overview, masks: Masks) -> np.ndarray:
+    """A tile that is only doubtful gets a closer look, if the scan is fine enough to show cells."""
+    sure = tiles_on_mask(masks.tissue, overview.downsample, slide.level_sizes[0], tiling.side)
     kept = np.isin(tiling.coords @ [1, slide.width], sure @ [1, slide.width])
     if not kept.all() and slide.mpp <= DETAIL_MPP:
         inner = masks.doubtful & shrunk(masks.tissue | masks.doubtful, 1)  # a stroke's rim is detail too
-        kept[~kept] = [_shows_cells(slide, tiling, corner, inner) for corner in tiling.coords[~kept]]
+        close = replace(tiling, level=slide.level_for(DETAIL_MPP / slide.mpp))
+        side = max(1, round(tiling.side * slide.mpp / DETAIL_MPP))
+        for place in np.flatnonzero(~kept):
+            grey = Image.fromarray(read_tile(slide, close, corner := tiling.coords[place])).convert("L")
+            pixels = np.asarray(grey.resize((side, side), Image.Resampling.BOX))
+            kept[place] = has_detail(pixels, overview.at(inner, corner, tiling.side, side))
     return kept
-
-
-def _shows_cells(slide: Slide, tiling: Tiling, corner: np.ndarray, doubtful: np.ndarray) -> bool:
-    close = replace(tiling, level=slide.level_for(DETAIL_MPP / slide.mpp))
-    side = max(1, round(tiling.side * slide.mpp / DETAIL_MPP))
-    grey = Image.fromarray(read_tile(slide, close, corner)).convert("L").resize((side, side), Image.Resampling.BOX)
-    centres = (corner[:, None] + (np.arange(side) + 0.5) * tiling.side / side) / tiling.overview_downsample
-    columns, rows = centres.astype(int)
-    where = doubtful.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
-    return has_detail(np.asarray(grey), where & (rows < len(doubtful))[:, None] & (columns < doubtful.shape[1]))
 
 
 def _is_blank(tile: np.ndarray) -> bool:
@@ -117,14 +133,19 @@ def is_background(tile: np.ndarray) -> bool:
 
 
 def tiles_on_mask(mask: np.ndarray, downsample: float, size: tuple[int, int], side: int) -> np.ndarray:
+    return (
+        np.argwhere(_tile_shares(mask, downsample, size, side) >= LEAST_TISSUE_SHARE)[:, ::-1].astype(np.int64) * side
+    )
+
+
+def _tile_shares(mask: np.ndarray, downsample: float, size: tuple[int, int], side: int) -> np.ndarray:
     """What lies past the right and bottom edges counts as glass, so a margin of glass would change nothing."""
     columns, rows = -(-size[0] // side), -(-size[1] // side)
     covered = 0, 0, columns * side / downsample, rows * side / downsample
     across, down = (np.clip(size[axis] / downsample - np.arange(mask.shape[1 - axis]), 0, 1) for axis in (0, 1))
     padded = np.zeros((max(mask.shape[0], int(covered[3]) + 1), max(mask.shape[1], int(covered[2]) + 1)), np.float32)
     padded[: mask.shape[0], : mask.shape[1]] = mask * across.astype(np.float32) * down.astype(np.float32)[:, None]
-    shares = Image.fromarray(padded).resize((columns, rows), Image.Resampling.BOX, covered)
-    return np.argwhere(np.asarray(shares) >= LEAST_TISSUE_SHARE)[:, ::-1].astype(np.int64) * side
+    return np.asarray(Image.fromarray(padded).resize((columns, rows), Image.Resampling.BOX, covered))
 
 
 def read_tile(slide: Slide, tiling: Tiling, corner: np.ndarray) -> np.ndarray:
@@ -138,23 +159,20 @@ def read_tile(slide: Slide, tiling: Tiling, corner: np.ndarray) -> np.ndarray:
         else round(start / downsample)
         for start, length, full in zip(corner, slide.level_sizes[tiling.level], slide.level_sizes[0], strict=True)
     )
-    return slide.read(tiling.level, left, top, side, side)
+    tile = slide.read(tiling.level, left, top, side, side)
+    if (overview := tiling.overview) and overview.black_fill is not None:
+        tile[overview.at(overview.black_fill, corner, tiling.side, side) & (tile.max(axis=2) <= 4 * FILL_LEVEL)] = 255
+    return tile
 
 
-def read_overview(slide: Slide, downsample: float) -> tuple[np.ndarray, float]:
-    """The whole slide, small, and its exact downsample. Read in chunks, since a slide may have no pyramid."""
-    level = slide.level_for(downsample)
-    factor = max(1, round(downsample / slide.downsamples[level]))
-    width, height = slide.level_sizes[level]
-    if width * height > MOST_PIXELS_WITHOUT_PYRAMID:
-        raise HistoflowError(
-            f"{slide.path}: {width} x {height} px with no smaller level is over the limit of "
-            f"{MOST_PIXELS_WITHOUT_PYRAMID:,} pixels; save it as a pyramid"
-        )
-    across, down = (factor * max(1, length // factor) for length in _CHUNK_PX)
-    overview = Image.new("RGB", (-(-width // factor), -(-height // factor)))
-    for top in range(0, height, down):
-        for left in range(0, width, across):
-            pixels = slide.read(level, left, top, min(across, width - left), min(down, height - top))
-            overview.paste(Image.fromarray(pixels).reduce(factor), (left // factor, top // factor))
-    return np.asarray(overview), factor * slide.downsamples[level]
+def tissue_test(slide: Slide) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that tells which level-0 points lie on what may be tissue."""
+    overview = overview_for_mask(slide)
+    masks = find_tissue(overview.pixels, can_look_closer=True)
+    mask = np.pad(grown(masks.tissue | masks.doubtful | masks.not_glass, 1), 1)
+
+    def on_tissue(points: np.ndarray) -> np.ndarray:
+        columns, rows = np.clip(points // overview.downsample + 1, 0, np.subtract(mask.shape[::-1], 1)).astype(int).T
+        return mask[rows, columns]
+
+    return on_tissue

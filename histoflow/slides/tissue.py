@@ -1,20 +1,24 @@
 """Which pixels of a brightfield overview are tissue."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from histoflow.slides.ink import green_pen, other_pens
+from histoflow.slides.glass import BLACK, glass_colour
+from histoflow.slides.grain import has_grain, is_streaky
+from histoflow.slides.ink import green_pen, other_pens, red_hue
 from histoflow.slides.morphology import grown, shrunk, without_specks
 
-MASK_VERSION = 2
+MASK_VERSION = 3
 
 _LEAST_PINK = 0.03
 _LEAST_CHROMA = 0.06
 _LEAST_DARKNESS = 0.05
-_BLACK = 50
+_MIN_DENSITY = 0.035
+_PLAIN_DENSITY = 0.1
+_CORE_PX = 7
+_BROAD_CORE_PX = 18
 _GRAIN_PX = 7
 _FAT_FIELD_PX = 19
 _LEAST_FAT_PINK = 0.004
@@ -24,16 +28,19 @@ _LEAST_FAT_ROUGHNESS = 0.005
 class Masks(NamedTuple):
     tissue: np.ndarray
     doubtful: np.ndarray
-    """Left out of `tissue` for having a pen's colour, though a closer look may show cells."""
+    """Left out of `tissue` for having a pen's colour, or no colour and no grain. A closer look may show cells."""
+    not_glass: np.ndarray
+    """Whatever is plainly darker than the glass."""
 
 
-def find_tissue(overview: np.ndarray) -> Masks:
-    """In an RGB overview at about 16 microns a pixel.
+def find_tissue(overview: np.ndarray, *, can_look_closer: bool = False) -> Masks:
+    """In an RGB overview at about 16 microns a pixel, against the slide's own glass.
 
-    Stain has colour; glass, dust, shadows and coverslip edges are grey. The limits are fixed and not found by Otsu's
-    method, which splits the tissue itself in two when a slide has no glass, and drops pale tissue beside dark.
+    Tissue has a stain's colour, or else it is darker than the glass and has grain; dust, shadows and coverslip edges
+    have neither. The limits are fixed and not found by Otsu's method, which splits the tissue itself in two when a
+    slide has no glass, and drops pale tissue beside dark.
     """
-    glass = _glass_colour(overview)
+    glass = glass_colour(overview)
     red, green, blue = (overview[..., channel].astype(np.float32) / glass[channel] for channel in range(3))
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     # The darker a grey edge or shadow is, the stronger its tint.
@@ -41,33 +48,60 @@ def find_tissue(overview: np.ndarray) -> Masks:
     # A lone pink pixel is the scanner's noise.
     pink = (red - green > _LEAST_PINK + tint) & (ndimage.uniform_filter(red - green, 3) > 0.6 * _LEAST_PINK)
     coloured = pink | (brightest - darkest > _LEAST_CHROMA + tint)
-    stained = coloured & (darkest < 1 - _LEAST_DARKNESS) & (brightest > _BLACK / 255)
-    ink, doubtful = grown(green_pen(red, green, blue), 2), grown(other_pens(red, green, blue), 2)
-    light = (darkest > 0.85) & ~grown(ink | doubtful, 3)
-    grain = _pink_grain(red, green, blue, light & ~grown(stained, 1))
-    # Fat is a wide field of that grain, with or without stained walls in it. A smudge is small.
-    grainy = _local_share(grain)
-    fat = light & ((grainy > 0.35) | ((grainy > 0.08) & (grainy + _local_share(stained) > 0.6)))
-    found = (stained | fat) & ~ink
-    return Masks(_tidied(found & ~doubtful), _tidied(found & doubtful))
+    stained = coloured & (darkest < 1 - _LEAST_DARKNESS) & (brightest > BLACK / 255)
+    inked = grown(green_pen(red, green, blue) | other_pens(red, green, blue), 2)
+    light = (darkest > 0.85) & ~grown(inked, 3)
+    # Fat is a wide field of pink grain, with or without stained walls in it. A smudge is small.
+    fatty = _local_share(_pink_grain(red, green, blue, light & ~grown(stained, 1)))
+    fat = light & ((fatty > 0.35) | ((fatty > 0.08) & (fatty + _local_share(stained) > 0.6)))
+    by_colour = _tidied((stained | fat) & ~inked)
+    density = -np.log(np.clip((red + green + blue) / 3, 0.02, 1))
+    # The air spaces of lung, and the lumens of glands, lie between dense pixels.
+    # The pixel just beside a dark one is darkened by it, and would give every section a halo.
+    dense = _closed(density > np.maximum(_MIN_DENSITY, 0.3 * ndimage.uniform_filter(density, 3)), 2)
+    grainy = dense & has_grain(density, dense)
+    colourless = grainy & ~inked & ~by_colour
+    # Eosin colours all tissue, so beside it what is grey is mostly dirt. Beside other stains it may be counterstain.
+    has_eosin = (by_colour & pink & (blue > green)).sum() > 2 * colourless.sum()
+    if has_eosin:
+        by_grain = _around_cores(colourless, _BROAD_CORE_PX, density)
+    else:
+        by_grain = _around_cores(colourless | by_colour, _CORE_PX, density)
+    tissue = by_colour | by_grain
+    doubtful = _tidied(inked & dense)
+    if not (has_eosin or dense.all()):  # with no glass in view, even grey is more likely a dim picture than a section
+        doubtful |= grown(shrunk(dense, 2), 2)
+    if can_look_closer:
+        faint_pen = _pieces_mostly(tissue, red_hue(red, green, blue), stained)
+        tissue, doubtful = tissue & ~faint_pen, doubtful | faint_pen
+    else:  # a stain of a pen's colour fills a whole section, and not a line
+        tissue |= inked & _around_cores(grainy & grown(inked, 1), _BROAD_CORE_PX, density, min_core_share=0.15)
+    return Masks(tissue, doubtful & ~tissue, without_specks(density > _PLAIN_DENSITY))
 
 
-def is_brightfield(overview: np.ndarray) -> bool:
-    """Fluorescence is signal on black, with no lit glass anywhere."""
-    channels = overview[::2, ::2].transpose(2, 0, 1)
-    is_black, is_lit = reduce(np.maximum, channels) < _BLACK, reduce(np.minimum, channels) > 180
-    return bool(is_black.mean() < 0.5 or is_lit.mean() > 0.01)
+def _around_cores(candidates: np.ndarray, core_px: int, density: np.ndarray, min_core_share: float = 0) -> np.ndarray:
+    """The pieces that are broad somewhere and not streaky, as no pen stroke, dust or coverslip edge is."""
+    if not (cores := shrunk(_closed(candidates, 2), core_px)).any():
+        return cores
+    even = candidates & ~is_streaky(density)
+    pieces, count = ndimage.label(grown(without_specks(even), 1))
+    core_areas, areas = (np.bincount(pieces[own], minlength=count + 1) for own in (cores & even, even))
+    has_core = core_areas > np.maximum(core_px, min_core_share * areas)
+    has_core[0] = False
+    return candidates & grown(has_core[pieces], 3)  # a section's own outline is streaky too
 
 
-def _glass_colour(overview: np.ndarray) -> np.ndarray:
-    """The scanner's white, which is often tinted; neutral if no glass is in view."""
-    pixels = overview[::2, ::2].reshape(-1, 3)
-    darkest, brightest = reduce(np.minimum, pixels.T), reduce(np.maximum, pixels.T)
-    glass = pixels[(darkest > 190) & (darkest < 255) & (brightest - darkest < 20)]  # pure white is unscanned
-    if len(glass) < 0.02 * len(pixels):
-        return np.full(3, 245, np.float32)
-    lighter_half = glass[glass[:, 1] >= np.median(glass[:, 1])]
-    return np.median(lighter_half, axis=0).astype(np.float32)
+def _closed(mask: np.ndarray, pixels: int) -> np.ndarray:
+    return shrunk(grown(mask, pixels), pixels)
+
+
+def _pieces_mostly(mask: np.ndarray, marked: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The connected pieces of `mask` in which four fifths of the pixels `among` are `marked`."""
+    if not (marked & mask & among).any():
+        return np.zeros_like(mask)
+    pieces, count = ndimage.label(mask)
+    counts = [np.bincount(pieces[own & mask], minlength=count + 1) for own in (marked & among, among)]
+    return (counts[0] > 0.8 * counts[1])[pieces]
 
 
 def _pink_grain(red: np.ndarray, green: np.ndarray, blue: np.ndarray, clear: np.ndarray) -> np.ndarray:

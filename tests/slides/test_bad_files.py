@@ -12,13 +12,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
-from helpers import PROJECT, data, environment
+from helpers import PROJECT, data, environment, read_outlines
 from PIL import Image
 from pydicom import uid
 from slides.builders import halved, scene, write_dicom, write_ome, write_repeated
 
 from histoflow.errors import HistoflowError
-from histoflow.slides import outlines
+from histoflow.slides import outline_json, outlines
 from histoflow.slides.finding import find_slides
 from histoflow.slides.slide import Slide
 from histoflow.slides.synthetic import GLASS, write_slide
@@ -79,6 +79,7 @@ def test_a_damaged_slide_is_read_or_refused_by_name(name, tmp_path):
     assert all(name in message and "\n" not in message for message in refusals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["qupath/qupath05.geojson", "qupath/holed.geojson", "asap/CMU-1_detection.xml", "halo/test_types.annotations"],
@@ -88,14 +89,14 @@ def test_damaged_outlines_are_read_or_refused_by_name(name, tmp_path):
     for content in mutants(data(f"annotations/{name}").read_bytes()):
         path.write_bytes(content)
         with contextlib.suppress(HistoflowError):
-            assert all(area.is_valid and 0 < area.area < np.inf for area in outlines.read_outlines(path).values())
+            assert all(area.is_valid and 0 < area.area < np.inf for area in read_outlines(path).values())
 
 
 REFUSE_EACH = """
 import sys
 from pathlib import Path
 from histoflow.errors import HistoflowError
-from histoflow.slides.outlines import OUTLINE_SUFFIXES, read_outlines
+from histoflow.slides.outlines import OUTLINE_SUFFIXES, read_shapes
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import plan_tiles
 for path in sorted(Path(sys.argv[1]).iterdir()):
@@ -103,7 +104,7 @@ for path in sorted(Path(sys.argv[1]).iterdir()):
         side = {"tiles": 16, "tile": 8192}.get(path.stem, 512)
         scale = 0.05 if path.stem == "tile" else 0.5
         if path.suffix in OUTLINE_SUFFIXES:
-            read_outlines(path)
+            read_shapes(path)
         else:
             plan_tiles(Slide(path, scale), tile_px=side, mpp=0.5)
     except HistoflowError as error:
@@ -130,7 +131,7 @@ def test_input_past_each_limit_is_refused_within_a_gigabyte(tmp_path):
         file.truncate(outlines.MOST_BYTES + 1)
     (tmp_path / "deep.xml").write_text("<a>" * 10**6)
     (tmp_path / "deep.json").write_text("[" * 10**7)
-    (tmp_path / "many.json").write_text("[" + "[]," * outlines.MOST_JSON_CONTAINERS + "[]]")
+    (tmp_path / "many.json").write_text("[" + "[]," * outline_json.MOST_JSON_CONTAINERS + "[]]")
     tangle = {"type": "Polygon", "coordinates": [np.random.default_rng(0).uniform(0, 9999, (20_000, 2)).tolist()]}
     (tmp_path / "tangle.json").write_text(json.dumps(tangle))
     done = subprocess.run(
@@ -149,7 +150,7 @@ def test_input_past_each_limit_is_refused_within_a_gigabyte(tmp_path):
 
 def test_entities_in_xml_are_refused(tmp_path, refusal):
     (tmp_path / "a.xml").write_text('<!DOCTYPE a [<!ENTITY b "c">]><Annotations>&b;</Annotations>')
-    assert "Entities" in refusal(outlines.read_outlines, tmp_path / "a.xml")
+    assert "Entities" in refusal(read_outlines, tmp_path / "a.xml")
 
 
 @pytest.mark.parametrize("tiled", [True, False])

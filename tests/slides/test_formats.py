@@ -23,12 +23,14 @@ def error(first, second):
     return np.abs(np.subtract(first, second, dtype=int)).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "loss"), [("dicom-CMU-1-Small-Region", 0), ("CMU-1-Small-Region.webp.tiff", 6)])
 def test_copies_that_openslide_rejects_show_the_scan_that_it_reads(name, loss):
     original = openslide.OpenSlide(data("slides/CMU-1-Small-Region.svs"))
     assert error(whole(data(f"slides/{name}")), original.read_region((0, 0), 0, (2220, 2967)).convert("RGB")) <= loss
 
 
+@pytest.mark.slow
 def test_bio_formats_jpeg_has_tifffiles_colours():
     path = data("slides/XYC-jpeg.ome.tiff")
     assert error(whole(path), tifffile.imread(path)) < 0.1

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import shapely
-from helpers import data
+from helpers import data, read_outlines
 
 from histoflow.cohorts.outlined import tile_labels
-from histoflow.slides.outlines import read_outlines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "label"),
     [
@@ -21,6 +21,7 @@ def test_each_tools_labels_are_found(name, label):
     assert read_outlines(data(f"annotations/{name}"))[label].area > 0
 
 
+@pytest.mark.slow
 def test_areas_equal_those_that_the_files_state():
     (boxes,) = read_outlines(data("annotations/qupath/JP2K-33003-1.geojson")).values()
     assert boxes.area == 1835 * 2138 + 3973 * 2811 + 953 * 952
@@ -29,6 +30,7 @@ def test_areas_equal_those_that_the_files_state():
     assert len(read_outlines(data("annotations/qupath/holed.geojson"))["outlined"].interiors) == 1
 
 
+@pytest.mark.slow
 def test_halo_holes_and_shapes():
     (holed,) = read_outlines(data("annotations/halo/multiple_holes.annotations")).values()
     assert len(holed.interiors) == 3

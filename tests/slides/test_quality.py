@@ -29,6 +29,7 @@ def stained(image, factor):
     return Image.fromarray((243 * (np.asarray(image) / 243) ** factor).clip(0, 255).astype(np.uint8))
 
 
+@pytest.mark.slow
 def test_blur_and_fading_are_flagged_apart(real, tmp_path):
     blurred = real.filter(ImageFilter.GaussianBlur(4))
     plain, faded = quality_of(real, tmp_path), quality_of(stained(real, 0.25), tmp_path)
@@ -39,6 +40,7 @@ def test_blur_and_fading_are_flagged_apart(real, tmp_path):
     assert quality_of(stained(real, 0.7), tmp_path).quality == "ok"
 
 
+@pytest.mark.slow
 def test_the_scan_resolution_changes_no_verdict_and_a_coarse_scan_has_no_sharpness(real, tmp_path):
     doubled = real.resize((2 * real.width, 2 * real.height), Image.Resampling.LANCZOS)
     assert quality_of(doubled, tmp_path, 0.25).sharpness == pytest.approx(

@@ -13,6 +13,7 @@ from histoflow.slides.readers.tiff import TiffReader
 from histoflow.slides.slide import Slide
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["CMU-1-Small-Region.svs", "CMU-1-Small-Region.jpeg.tiff", "tcga-cr-7395-01a-01-ts1.svs", None]
 )
@@ -68,12 +69,13 @@ def test_unscanned_blocks_are_white(tmp_path):
     assert (pixels[:, 256:] == 255).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
         ("tcga-cr-7395-01a-01-ts1.svs", "does not state its microns per pixel"),
         ("CMU-1-Small-Region.jpeg.tiff", "0.00499 microns per pixel is not a microscope's scale"),
-        ("RGB-8bit.czi", "cannot be opened"),
+        ("../tables/toad_dummy_dataset.csv", "cannot be opened"),
     ],
 )
 def test_scale_is_never_guessed_and_unknown_formats_are_named(name, cause, refusal):
@@ -96,9 +98,10 @@ def test_finding_cuts_only_the_last_suffix_and_lists_unreadable_formats(tmp_path
     assert set(find_slides([tmp_path, tmp_path / "a.1.SVS"])) == {"a.1", "b"}
 
 
+@pytest.mark.slow
 def test_a_dicom_series_is_one_slide():
-    found = find_slides([data("slides")])
-    assert {name for name, path in found.items() if "dicom" in str(path.relative_to(data()))} == {
+    found = find_slides(data("slides").glob("dicom-*"))
+    assert set(found) == {
         "dicom-CMU-1-Small-Region",
         "sm_image",
     }
@@ -139,5 +142,6 @@ def test_small_pictures_alone_are_slides_and_none_among_bags_is(tmp_path, refusa
     assert find_files([tmp_path], SLIDE_SUFFIXES | {".h5"}) == [tmp_path / "c.h5"]
 
 
+@pytest.mark.slow
 def test_a_search_for_other_files_finds_no_dicom():
     assert not find_files([data("slides")], {".xml"}, allow_none=True)

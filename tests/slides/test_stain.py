@@ -14,6 +14,7 @@ def tiles():
     return [np.array(Image.open(path)) for path in sorted(data("patches/lc25000-lung-224").glob("*/*"))[::40]]
 
 
+@pytest.mark.slow
 def test_stains_and_pixels_agree_with_torchstain(tiles):
     for tile in tiles:
         fitted = TorchMacenkoNormalizer()
@@ -26,6 +27,7 @@ def test_stains_and_pixels_agree_with_torchstain(tiles):
             np.testing.assert_allclose(ours, theirs.vectors, atol=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("colour", [(255, 255, 255), (243, 243, 243), (0, 0, 0), (200, 120, 180)])
 def test_a_flat_tile_has_no_stains_of_its_own_and_white_stays_white(colour, tiles):
     flat = np.full((64, 64, 3), colour, np.uint8)
@@ -36,6 +38,7 @@ def test_a_flat_tile_has_no_stains_of_its_own_and_white_stays_white(colour, tile
         assert result.min() >= 240 or min(colour) < 240
 
 
+@pytest.mark.slow
 def test_stroma_stays_pink_in_any_batch():
     folder = data("patches/crc-val-he-7k")
     tiles = [

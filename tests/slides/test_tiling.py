@@ -105,6 +105,7 @@ def test_a_piece_in_the_last_strip_yields_tiles_that_are_white_past_the_edge(tmp
     np.testing.assert_array_equal(Pyramid(tmp_path / "a.png").square(448, 448, 224, 224), tile)
 
 
+@pytest.mark.slow
 def test_a_slide_with_no_glass_keeps_every_tile(tmp_path):
     tissue = Image.open(sorted(data("patches/lc25000-lung-768/lung_aca").iterdir())[0])
     write_slide(tmp_path / "full.svs", tissue, 0.5, downsamples=(1,))
@@ -125,6 +126,7 @@ def test_slides_that_cannot_give_tiles_say_why(colour, mpp, cause, tmp_path, ref
     assert cause in refusal(tiles_of, tmp_path / "a.svs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"), [("test3-TRITC 2 (560).ndpi", "not a brightfield"), ("dicom-highdicom/sm_image.dcm", "smaller")]
 )

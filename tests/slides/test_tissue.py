@@ -26,12 +26,14 @@ def tiles_of(image, folder):
         return {tuple(corner) for corner in (plan_tiles(slide, tile_px=224, mpp=0.5).coords // 224).tolist()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [("red-pen-pale", 0.02), ("green-pen-fatty", 0.01), ("coverslip-edge", 0.1)])
 def test_marked_artefacts_are_dropped(name, most):
     """Part of the coverslip's edge lies over tissue."""
     assert mask_of(name)[np.asarray(Image.open(data(f"overviews/artefact-masks/{name}.png")))].mean() < most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "what", "box", "least", "most"),
     [
@@ -58,6 +60,7 @@ def test_real_overviews(name, what, box, least, most):
     assert least <= mask_of(name)[box[1] : box[3], box[0] : box[2]].mean() <= most
 
 
+@pytest.mark.slow
 def test_every_core_of_a_microarray_is_a_piece():
     labels, _ = ndimage.label(mask_of("tissue-microarray"))
     assert (np.bincount(labels.ravel())[1:] > 800).sum() == 94
@@ -72,6 +75,7 @@ def test_pale_and_dark_pieces_are_kept_and_ink_and_grey_edges_are_not():
     assert find_tissue(np.asarray(image)).tissue[50, 50::100].tolist() == [True] * 4 + [False] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("colour", [(205, 25, 45), (40, 90, 190)], ids=["red", "blue"])
 def test_tissue_of_a_pens_colour_is_kept_and_the_pen_is_not(colour, tmp_path):
     """Real cells, given the pen's hue as blood or a counterstain would have it."""
@@ -86,6 +90,7 @@ def test_tissue_of_a_pens_colour_is_kept_and_the_pen_is_not(colour, tmp_path):
     assert tiles_of(image, tmp_path) == {(1, 1), (1, 2), (2, 1), (2, 2)}
 
 
+@pytest.mark.slow
 def test_real_fat_pale_tissue_and_thin_cores_each_yield_tiles_and_glass_between_them_none(tmp_path):
     def real(kind):
         return [Image.open(path).convert("RGB") for path in sorted(data(f"patches/crc-val-he-7k/{kind}").iterdir())]

@@ -19,6 +19,8 @@ class Reader(ABC):
     mpp: tuple[float, float] | None = None
     """Across and down, as the file states them."""
     scanned_corner = 0, 0
+    stage_frame: tuple[float, float, float, float] | None = None
+    """For Hamamatsu's outlines: x and y of level 0's corner on the stage, and a pixel's width and height, in nm."""
     colour_profile: bytes | None = None
 
     @abstractmethod

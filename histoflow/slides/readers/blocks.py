@@ -1,7 +1,6 @@
 """An image that is stored as a grid of separately compressed blocks: TIFF tiles or strips, or DICOM frames."""
 
 import re
-import struct
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,8 +15,7 @@ CACHE_BYTES = 96 * 2**20
 MOST_PIXELS_AT_ONCE = 2**30
 # Aperio and DICOM store RGB without saying so in the JPEG stream. This Adobe marker says it.
 _RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
-_JPEG_2000_START = b"\xff\x4f\xff\x51"
-_TOO_LARGE = "a block is larger than the file states"
+TOO_LARGE = "a block is larger than the file states"
 _DECODING_LOCKS = 61
 
 
@@ -103,7 +101,7 @@ def decode_jpeg(data: bytes, largest: Size, *, tables: bytes | None = None, is_r
     stream = data[:2] + _RGB_MARKER * is_rgb + (tables or b"")[2:-2] + data[2:]
     height, width, *_ = simplejpeg.decode_jpeg_header(stream)
     if width > largest[0] or height > largest[1]:
-        raise ValueError(_TOO_LARGE)
+        raise ValueError(TOO_LARGE)
     # Without `strict`, libjpeg paints the damaged part of a block grey and carries on.
     try:
         return simplejpeg.decode_jpeg(stream, fastdct=False, fastupsample=False, strict=True)
@@ -114,14 +112,6 @@ def decode_jpeg(data: bytes, largest: Size, *, tables: bytes | None = None, is_r
         if int(unused[1]) > 9:
             raise DamagedBlockError(str(error)) from error
     return simplejpeg.decode_jpeg(stream, fastdct=False, fastupsample=False, strict=False)
-
-
-def require_stated_size(data: bytes, largest: Size) -> None:
-    """A JPEG 2000 decoder takes memory for whatever size a block's own header claims."""
-    if (start := data.find(_JPEG_2000_START, 0, 4096)) >= 0:
-        right, bottom, left, top = struct.unpack_from(">4L", data, start + 8)
-        if right - left > largest[0] or bottom - top > largest[1]:
-            raise ValueError(_TOO_LARGE)
 
 
 def _spans(start: int, length: int, block: int) -> list[tuple[int, slice, slice]]:

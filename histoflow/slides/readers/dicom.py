@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
@@ -14,9 +15,13 @@ from PIL import Image
 from pydicom import Dataset, encaps, uid
 
 from histoflow.slides.readers.base import NOT_RGB, BlockReader, is_reduction
-from histoflow.slides.readers.blocks import BlockLevel, SharedFile, Size, decode_jpeg, require_stated_size
+from histoflow.slides.readers.blocks import BlockLevel, SharedFile, Size, decode_jpeg
+from histoflow.slides.readers.jpeg_2000 import has_colour_transform, looks_like_ycbcr, require_stated_size
 
 _ITEM_HEADER_BYTES = 8
+_SAMPLED_FRAMES = 9
+_TRANSFORMED = "YBR_ICT", "YBR_RCT"
+"""The colour spaces that a JPEG 2000 decoder turns into RGB by itself."""
 _DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
@@ -30,11 +35,8 @@ class DicomReader(BlockReader):
         by_size: dict[Size, list[_Instance]] = defaultdict(list)
         # A file that was copied within the folder counts once.
         for instance in {each.header.get("SOPInstanceUID"): each for each in map(_Instance, files)}.values():
-            if (
-                list(instance.header.get("ImageType") or ())[2:3] == ["VOLUME"]
-                and "TotalPixelMatrixRows" in instance.header
-            ):
-                by_size[instance.header.TotalPixelMatrixColumns, instance.header.TotalPixelMatrixRows].append(instance)
+            if instance.is_volume:
+                by_size[instance.size].append(instance)
         if not by_size:
             raise ValueError("this DICOM series holds no whole-slide scan")
         full = max(by_size)
@@ -42,6 +44,17 @@ class DicomReader(BlockReader):
             raise ValueError("this DICOM series holds several scans; put each in a folder of its own")
         self.mpp, self.colour_profile = _mpp(by_size[full][0].header), _profile(by_size[full][0].header)
         super().__init__([_level(size, instances) for size, instances in by_size.items()])
+
+
+def misleads_openslide(files: Sequence[Path]) -> bool:
+    """Whether OpenSlide would show the series in wrong colours, or only one of its scans."""
+    with suppress(Exception):  # a series that pydicom cannot parse is left to OpenSlide
+        volumes = [each for each in map(_Instance, files) if each.is_volume]
+        sizes = {each.size for each in volumes}
+        if not all(size == max(sizes) or is_reduction(size, max(sizes)) for size in sizes):
+            return True
+        return any(each.lacks_stated_transform() for each in volumes)
+    return False
 
 
 class _Instance:
@@ -53,6 +66,26 @@ class _Instance:
             self.header = pydicom.dcmread(file, stop_before_pixels=True)
             self._pixels_at = file.tell()
         self._syntax = self.header.file_meta.TransferSyntaxUID
+
+    @property
+    def is_volume(self) -> bool:
+        return list(self.header.get("ImageType") or ())[2:3] == ["VOLUME"] and "TotalPixelMatrixRows" in self.header
+
+    @property
+    def size(self) -> Size:
+        return self.header.TotalPixelMatrixColumns, self.header.TotalPixelMatrixRows
+
+    def lacks_stated_transform(self) -> bool:
+        """Whether the header promises that JPEG 2000 turns YCbCr into RGB, while the stream itself does not."""
+        if (
+            self.header.PhotometricInterpretation not in _TRANSFORMED
+            or self._syntax not in uid.JPEG2000TransferSyntaxes
+        ):
+            return False
+        with self._path.open("rb") as file:
+            file.seek(self._pixels_at + 12)
+            encaps.parse_basic_offsets(file)
+            return not has_colour_transform(file.read(4096))
 
     def open(self) -> None:
         header = self.header
@@ -71,6 +104,9 @@ class _Instance:
             file.seek(4 if self._syntax.is_implicit_VR else 8, 1)
             self.frames = self._find_frames(file, int(header.get("NumberOfFrames") or 1))
         self.file = SharedFile(self._path)
+        if self.lacks_stated_transform():
+            places = np.unique(np.linspace(0, len(self.frames) - 1, _SAMPLED_FRAMES).astype(int)).tolist()
+            self._colours = "YBR_FULL" if looks_like_ycbcr([self.decode(frame) for frame in places]) else "RGB"
 
     def _find_frames(self, file: BinaryIO, count: int) -> list[list[tuple[int, int]]]:
         """The offset and length of each fragment of each frame."""
@@ -125,7 +161,7 @@ class _Instance:
             raise ValueError("a frame is not of the size that the file states")
         if self._colours == "YBR_FULL":
             return np.asarray(Image.frombytes("YCbCr", self.block, pixels.tobytes()).convert("RGB"))
-        if self._colours not in ("RGB", "YBR_ICT", "YBR_RCT"):  # a JPEG 2000 decoder undoes the last two
+        if self._colours not in ("RGB", *_TRANSFORMED):
             raise ValueError(f"its colour space, {self._colours}, is not supported with this compression")
         return pixels
 

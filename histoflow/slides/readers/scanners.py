@@ -24,7 +24,13 @@ class ScannerReader(Reader):
         if across := properties.get(openslide.PROPERTY_NAME_MPP_X):
             self.mpp = float(across), float(properties.get(openslide.PROPERTY_NAME_MPP_Y, across))
         x, y = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-        self.scanned_corner = x, y
+        # For a plain TIFF the bounds only mark where its stored blocks start, and viewers do not count from there.
+        if properties.get(openslide.PROPERTY_NAME_VENDOR) != "generic-tiff":
+            self.scanned_corner = x, y
+        centre_x, centre_y = (properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY")
+        if self.mpp and centre_x and centre_y:
+            (width, height), (nm_x, nm_y) = self.level_sizes[0], (1000 * each for each in self.mpp)
+            self.stage_frame = float(centre_x) - width * nm_x / 2, float(centre_y) - height * nm_y / 2, nm_x, nm_y
         with suppress(openslide.OpenSlideError):  # it comes up again when pixels are read
             self.colour_profile = self._slide.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
         self._open_direct, self._lock = open_direct, threading.Lock()

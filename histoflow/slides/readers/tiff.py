@@ -6,6 +6,7 @@ tifffile's own `series` is not used: it opens any other file that OME-XML names,
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from tifffile import COMPRESSION, TiffFile, TiffFrame, TiffPage
 
 from histoflow.slides.readers.base import NOT_RGB, BlockReader, is_reduction
 from histoflow.slides.readers.blocks import SharedFile
-from histoflow.slides.readers.ome import MICRONS, describe_scan
-from histoflow.slides.readers.tiff_pages import page_size, tiff_level
+from histoflow.slides.readers.ome import MICRONS, OmeImage, ome_images
+from histoflow.slides.readers.scenes import StoredImage, require_one_scan
+from histoflow.slides.readers.tiff_pages import page_size, tiff_levels
 
 MOST_PAGES = 1000
 _MICRONS_BY_RESOLUTION_UNIT = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}
@@ -28,37 +30,38 @@ class TiffReader(BlockReader):
             pages = _listed(tiff.pages)
             _require_whole(tiff)
             base = max(pages, key=lambda page: page.imagewidth * page.imagelength)
-            planes = [page for page in pages if page_size(page) == page_size(base)]
-            self.mpp, self.colour_profile = _tagged_mpp(base, pages[0].description), base.iccprofile
-            if pages[0].is_ome:
-                scan = describe_scan(pages[0].description, page_size(base))
-                self.mpp = scan.mpp or self.mpp
-                if len(planes) == 3:
-                    planes = [planes[place] for place in scan.channel_order]
-                elif len(planes) < scan.channels // base.samplesperpixel:
-                    raise ValueError("some of its channels are in other files")
-            if len(planes) > 1 and not (len(planes) == 3 and base.samplesperpixel == 1 and pages[0].is_ome):
-                raise ValueError(f"it {NOT_RGB}: it is a stack of {len(planes)} channels, focal planes or scenes")
-            smaller = _smaller_levels(planes, pages)
-            if base.description.startswith("Aperio"):
-                _require_plain_aperio([level[0] for level in (planes, *smaller)])
+            described = ome_images(pages[0].description) if pages[0].is_ome else []
+            scan = _described(base, described)
+            planes = _colour_planes([page for page in pages if page_size(page) == scan.size], scan, bool(described))
+            self.mpp, self.colour_profile = scan.mpp or _tagged_mpp(base, pages[0].description), base.iccprofile
+            levels = [planes, *_smaller_levels(planes, pages)]
             file = SharedFile(path)
             try:
-                super().__init__([tiff_level(level, file) for level in (planes, *smaller)])
+                if base.description.startswith("Aperio"):
+                    _require_plain_aperio([level[0] for level in levels])
+                else:
+                    used = {id(page) for level in levels for page in level}
+                    _require_one_scan(planes, [page for page in pages if id(page) not in used], described, file)
+                super().__init__(tiff_levels(levels, file, scan.bits))
             except Exception:
                 file.close()
                 raise
 
 
-def is_tiff(head: bytes) -> bool:
-    return head[:4] in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
+def tagged_mpp_of(path: Path) -> tuple[float, float] | None:
+    """The scale in the first page's resolution tags, which OpenSlide does not read in an Aperio file."""
+    with suppress(Exception), _opened(path) as tiff:  # whatever tifffile cannot parse states no scale
+        return _tagged_mpp(tiff.pages.first, "")
+    return None
 
 
 def is_beyond_openslide(path: Path) -> bool:
-    """OpenSlide opens these as plain TIFF, and misses their levels, scale or channels."""
+    """OpenSlide opens these as plain TIFF, and misses their levels, scale, channels or further scans."""
     with _opened(path) as tiff:
         first = tiff.pages.first
-        return bool(first.is_ome or first.is_imagej or first.subifds or first.is_reduced or first.samplesperpixel < 3)
+        if first.is_ome or first.is_imagej or first.subifds or first.is_reduced or first.samplesperpixel < 3:
+            return True
+        return first.bitspersample != 8 or not all(page.is_reduced for page in _listed(tiff.pages)[1:])
 
 
 def _opened(path: Path) -> TiffFile:
@@ -70,6 +73,42 @@ def _listed(pages: Iterable[TiffPage | TiffFrame]) -> list[TiffPage]:
     if len(found := [page.aspage() for page in islice(pages, MOST_PAGES + 1)]) > MOST_PAGES:
         raise ValueError(f"it is over the limit of {MOST_PAGES:,} pages")
     return found
+
+
+def _described(page: TiffPage, described: Sequence[OmeImage]) -> OmeImage:
+    return next((each for each in described if each.size == page_size(page)), OmeImage(page_size(page)))
+
+
+def _colour_planes(pages: list[TiffPage], scan: OmeImage, is_ome: bool) -> list[TiffPage]:
+    """Of the pages that have the scan's size: the only one, or red, green, blue and perhaps opacity."""
+    if scan.planes > 1:
+        raise ValueError("it is a stack of focal planes or time points; save one of them")
+    if is_ome and len(pages) in (3, 4) and pages[0].samplesperpixel == 1:
+        return [*(pages[place] for place in scan.channel_order), *pages[3:]]
+    if len(pages) < scan.channels // pages[0].samplesperpixel:
+        raise ValueError("some of its channels are in other files")
+    if len(pages) > 1 and pages[0].samplesperpixel > 1:
+        raise ValueError(f"it holds {len(pages)} scans or focal planes; save each as a file of its own")
+    if len(pages) > 1:
+        raise ValueError(f"it {NOT_RGB}: it is a stack of {len(pages)} channels, focal planes or scenes")
+    return pages
+
+
+def _require_one_scan(
+    planes: Sequence[TiffPage], others: Sequence[TiffPage], described: Sequence[OmeImage], file: SharedFile
+) -> None:
+    def stored(pages: Sequence[TiffPage]) -> StoredImage:
+        page, image = pages[0], _described(pages[0], described)
+        name = image.name if described else f"{page.description[:500]} {page.tags.valueof('PageName', '')}"
+        mpp = image.mpp or _tagged_mpp(page, "")
+        return StoredImage(
+            image.size, name, (mpp and mpp[0]) or None, page.is_tiled, lambda: tiff_levels([pages], file)[0]
+        )
+
+    by_size: dict[object, list[TiffPage]] = {}
+    for page in (page for page in others if not page.is_reduced):
+        by_size.setdefault(page_size(page) if len(planes) > 1 else page.index, []).append(page)
+    require_one_scan(stored(planes), map(stored, by_size.values()))
 
 
 def _require_whole(tiff: TiffFile) -> None:
@@ -110,7 +149,8 @@ def _smaller_levels(planes: Sequence[TiffPage], pages: Sequence[TiffPage]) -> li
 def _tagged_mpp(page: TiffPage, description: str) -> tuple[float, float] | None:
     if description.startswith("Aperio"):
         stated = re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", description.replace(",", "."))
-        return (float(stated[1]),) * 2 if stated else None
+        if stated:
+            return (float(stated[1]),) * 2
     unit: float | None = _MICRONS_BY_RESOLUTION_UNIT.get(page.resolutionunit)
     if unit is None and description.startswith("ImageJ=") and (named := re.search(r"\nunit=(.+)", description)):
         unit = MICRONS.get(named[1].replace("\\u00B5", "u"))

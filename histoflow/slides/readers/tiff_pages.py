@@ -1,13 +1,16 @@
 """The pixels of one TIFF page, block by block."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
 
 from histoflow.slides.readers.base import NOT_RGB, on_glass
-from histoflow.slides.readers.blocks import BlockLevel, SharedFile, Size, decode_jpeg, require_stated_size
+from histoflow.slides.readers.bit_depth import as_bytes, used_bits
+from histoflow.slides.readers.blocks import BlockLevel, SharedFile, Size, decode_jpeg
+from histoflow.slides.readers.jpeg_2000 import require_stated_size
 
 _UNCOMPRESSED_ROWS = 16
 _JPEG_2000 = (
@@ -23,10 +26,22 @@ def page_size(page: TiffPage) -> Size:
     return int(page.imagewidth), int(page.imagelength)
 
 
-def tiff_level(pages: Sequence[TiffPage], file: SharedFile) -> BlockLevel:
-    """From one RGB page, or from a page each for red, green and blue."""
-    first = pages[0]
-    _require_rgb(first, len(pages))
+def tiff_levels(levels: Sequence[Sequence[TiffPage]], file: SharedFile, bits: int | None = None) -> list[BlockLevel]:
+    """Each level is one RGB page, or a page each for red, green, blue and perhaps opacity. `bits` is as stated."""
+    planes = [_planes(pages, file) for pages in levels]
+    smallest = min(planes, key=lambda own: page_size(own[0].page))
+    is_deep = smallest[0].page.bitspersample == 16
+    bits = used_bits(partial(_samples, smallest), smallest[0].blocks, bits) if is_deep else 16
+    if len(levels[0]) == 4:
+        _require_opacity(smallest[3])
+    return [
+        BlockLevel(page_size(pages[0]), own[0].block, partial(_pixels, own, bits, _alpha_mode(pages)), file.close)
+        for pages, own in zip(levels, planes, strict=True)
+    ]
+
+
+def _planes(pages: Sequence[TiffPage], file: SharedFile) -> list["_Plane"]:
+    _require_rgb(pages[0], len(pages))
     planes = [
         _Plane(page, number, file)
         for page in pages
@@ -34,26 +49,43 @@ def tiff_level(pages: Sequence[TiffPage], file: SharedFile) -> BlockLevel:
     ]
     if len({(plane.block, page_size(plane.page), plane.page.dtype) for plane in planes}) > 1:
         raise ValueError("its channels are stored in different ways")
-    alpha = _ALPHA_MODES.get(first.extrasamples[0]) if first.samplesperpixel == 4 and first.extrasamples else None
+    return planes
 
-    def decode(number: int) -> np.ndarray | None:
-        parts = [part for plane in planes if (part := plane.decode(number)) is not None]
-        if len(parts) < len(planes):
-            return None
-        pixels = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-        if pixels.dtype.itemsize == 2:
-            pixels = (pixels >> 8).astype(np.uint8)
-        if alpha:
-            return on_glass(
-                Image.frombytes(alpha, (pixels.shape[1], pixels.shape[0]), pixels.tobytes()).convert("RGBA")
-            )
-        return pixels[..., :3]
 
-    return BlockLevel(page_size(first), planes[0].block, decode, file.close)
+def _samples(planes: Sequence["_Plane"], number: int) -> np.ndarray | None:
+    parts = [part for plane in planes if (part := plane.decode(number)) is not None]
+    if len(parts) < len(planes):
+        return None
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+def _pixels(planes: Sequence["_Plane"], bits: int, alpha: str | None, number: int) -> np.ndarray | None:
+    if (pixels := _samples(planes, number)) is None:
+        return None
+    pixels = as_bytes(pixels, bits)
+    if alpha and pixels[..., 3].min() < 255:
+        return on_glass(Image.frombytes(alpha, (pixels.shape[1], pixels.shape[0]), pixels.tobytes()).convert("RGBA"))
+    return pixels[..., :3]
+
+
+def _alpha_mode(pages: Sequence[TiffPage]) -> str | None:
+    if len(pages) == 4:
+        return "RGBA"
+    return (
+        _ALPHA_MODES.get(pages[0].extrasamples[0]) if pages[0].samplesperpixel == 4 and pages[0].extrasamples else None
+    )
+
+
+def _require_opacity(plane: "_Plane") -> None:
+    """A fourth page is opacity only if it is all or nothing. Otherwise it is a fourth dye."""
+    blocks = (plane.decode(number) for number in np.linspace(0, plane.blocks - 1, 9).astype(int).tolist())
+    values = np.concatenate([[0], *(block[::4, ::4].ravel() for block in blocks if block is not None)])
+    if values.max() < 255 or ((values > 0.02 * values.max()) & (values < 0.98 * values.max())).mean() > 0.02:
+        raise ValueError(f"it {NOT_RGB}: it is a stack of 4 channels")
 
 
 def _require_rgb(page: TiffPage, count: int) -> None:
-    if count == 3:
+    if count > 1:
         colours = page.photometric == PHOTOMETRIC.MINISBLACK and page.samplesperpixel == 1
     elif page.photometric == PHOTOMETRIC.YCBCR:  # only a JPEG decoder turns it into RGB
         colours = _is_colour_jpeg(page)
@@ -86,6 +118,7 @@ class _Plane:
         # An uncompressed image is often one strip, of which any rows can be read alone.
         self._by_rows = not page.is_tiled and (page.compression, page.predictor, page.fillorder) == (1, 1, 1)
         self.block: Size = (page.imagewidth, _UNCOMPRESSED_ROWS) if self._by_rows else self._stored
+        self.blocks = -(-page.imagewidth // self.block[0]) * -(-page.imagelength // self.block[1])
         if page.photometric != PHOTOMETRIC.YCBCR:  # converters copy this tag to RGB files, which tifffile then refuses
             page.subsampling = None
         # These read from tifffile's own handle, which is closed by the time that blocks are decoded.

@@ -1,0 +1,60 @@
+"""A whole slide as one small picture."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from histoflow.errors import HistoflowError
+from histoflow.slides.glass import black_fill, is_brightfield
+from histoflow.slides.morphology import grown
+from histoflow.slides.slide import Slide
+
+MOST_PIXELS_WITHOUT_PYRAMID = 200_000**2
+_OVERVIEW_MPP = 16
+_LARGEST_OVERVIEW_PX = 4096
+_CHUNK_PX = 4096, 512  # low, since a stripped file decodes whole rows
+
+
+class Overview(NamedTuple):
+    pixels: np.ndarray
+    downsample: float
+    black_fill: np.ndarray | None = None
+    """Where the scanner filled unscanned areas with black. They are white in `pixels`."""
+
+    def at(self, mask: np.ndarray, corner: np.ndarray, side: float, pixels: int) -> np.ndarray:
+        """The part of a mask of this picture under a level-0 square, at `pixels` a side. It is false off the slide."""
+        columns, rows = ((corner[:, None] + (np.arange(pixels) + 0.5) * side / pixels) / self.downsample).astype(int)
+        part = mask.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
+        return part & (rows < len(mask))[:, None] & (columns < mask.shape[1])
+
+
+def overview_for_mask(slide: Slide, most_downsample: float = np.inf) -> Overview:
+    """At the scale that the tissue mask needs. A slide that is not brightfield is refused."""
+    wanted = min(_OVERVIEW_MPP / slide.mpp, most_downsample)
+    pixels, downsample = read_overview(slide, max(wanted, max(slide.width, slide.height) / _LARGEST_OVERVIEW_PX))
+    if (fill := black_fill(pixels)) is not None:
+        fill = grown(fill, 1)  # its rim is part black
+        pixels = np.where(fill[..., None], np.uint8(255), pixels)
+    elif not is_brightfield(pixels):
+        raise HistoflowError(f"{slide.path}: the background is dark, so this is not a brightfield slide")
+    return Overview(pixels, downsample, fill)
+
+
+def read_overview(slide: Slide, downsample: float) -> tuple[np.ndarray, float]:
+    """The whole slide, small, and its exact downsample. Read in chunks, since a slide may have no pyramid."""
+    level = slide.level_for(downsample)
+    factor = max(1, round(downsample / slide.downsamples[level]))
+    width, height = slide.level_sizes[level]
+    if width * height > MOST_PIXELS_WITHOUT_PYRAMID:
+        raise HistoflowError(
+            f"{slide.path}: {width} x {height} px with no smaller level is over the limit of "
+            f"{MOST_PIXELS_WITHOUT_PYRAMID:,} pixels; save it as a pyramid"
+        )
+    across, down = (factor * max(1, length // factor) for length in _CHUNK_PX)
+    overview = Image.new("RGB", (-(-width // factor), -(-height // factor)))
+    for top in range(0, height, down):
+        for left in range(0, width, across):
+            pixels = slide.read(level, left, top, min(across, width - left), min(down, height - top))
+            overview.paste(Image.fromarray(pixels).reduce(factor), (left // factor, top // factor))
+    return np.asarray(overview), factor * slide.downsamples[level]

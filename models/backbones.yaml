@@ -1,6 +1,7 @@
 # Backbones by short name. Any other timm model works as `timm/<name>` or `hf-hub:<owner>/<name>`.
 # Without a blueprint, the input size, mean and std come from timm's record of the weights.
 # A blueprint's mean and std are ImageNet's unless it gives others.
+# `expects` has the tiles that its makers used. Without it they are 512 px at 0.5 microns a pixel, resized bilinearly.
 resnet18:
   source: timm/resnet18.a1_in1k
 resnet50:
@@ -15,6 +16,7 @@ dinov2:
 
 phikon-v2:
   source: hf-hub:owkin/phikon-v2
+  expects: {tile_px: 224, mpp: 0.5, resize: bicubic}
   blueprint:
     architecture: vit_large_patch16_224
     arguments: {init_values: 1.0e-5}
@@ -23,6 +25,7 @@ phikon-v2:
 # The rest are gated: their owners grant access on Hugging Face.
 uni:
   source: hf-hub:MahmoodLab/UNI
+  expects: {tile_px: 256, mpp: 0.5, resize: bilinear}
   blueprint:
     architecture: vit_large_patch16_224
     arguments: {init_values: 1.0e-5, dynamic_img_size: true}
@@ -30,6 +33,7 @@ uni:
 
 uni2-h:
   source: hf-hub:MahmoodLab/UNI2-h
+  expects: {tile_px: 256, mpp: 0.5, resize: bilinear}
   blueprint:
     architecture: vit_giant_patch14_224
     arguments:
@@ -47,6 +51,7 @@ uni2-h:
 
 virchow2:
   source: hf-hub:paige-ai/Virchow2
+  expects: {tile_px: 224, mpp: 0.5, resize: bicubic}
   blueprint:
     architecture: vit_huge_patch14_224
     arguments:
@@ -62,6 +67,7 @@ virchow2:
 
 h-optimus-0:
   source: hf-hub:bioptimus/H-optimus-0
+  expects: {tile_px: 224, mpp: 0.5, resize: bilinear}
   blueprint: &h-optimus
     architecture: vit_giant_patch14_reg4_dinov2
     arguments: {img_size: 224}
@@ -71,10 +77,12 @@ h-optimus-0:
 
 h-optimus-1:
   source: hf-hub:bioptimus/H-optimus-1
+  expects: {tile_px: 224, mpp: 0.5, resize: bilinear}
   blueprint: *h-optimus
 
 prov-gigapath:
   source: hf-hub:prov-gigapath/prov-gigapath
+  expects: {tile_px: 256, mpp: 0.5, resize: bicubic}
   blueprint:
     architecture: vit_giant_patch14_dinov2
     arguments: {img_size: 224, patch_size: 16}

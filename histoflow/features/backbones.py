@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from histoflow.catalog import SHIPPED, Record, read_yaml, validated
 from histoflow.errors import HistoflowError, listed, one_line
 from histoflow.features.g_til_cnn import GTilCnn
 from histoflow.features.gastric_cnn import GastricCnn
+from histoflow.features.recipe import Resize
 from histoflow.features.weights import Weights, download_failure, hub_weights, load_exactly, local_weights
 from histoflow.files import atomic_write
 
@@ -41,6 +42,14 @@ class Blueprint(Record):
     pooling: Pooling = "model"
 
 
+class Expected(Record):
+    """The tiles that a backbone was trained on, which `extract` cuts for it unless told otherwise."""
+
+    tile_px: int = Field(default=512, ge=16, le=8192)
+    mpp: float = Field(default=0.5, ge=0.05, le=20)
+    resize: Resize = "bilinear"
+
+
 class Entry(Record):
     """An entry of `models/backbones.yaml`."""
 
@@ -48,6 +57,7 @@ class Entry(Record):
     blueprint: Blueprint | None = None
     """Left out where timm knows the model."""
     arguments: dict[str, Any] = {}
+    expects: Expected = Expected()
 
 
 class _ClassAndMean(nn.Module):
@@ -68,6 +78,7 @@ class Backbone:
     blueprint: Blueprint
     body: nn.Module
     """timm's own module, under whose names the weights are stored."""
+    expects: Expected = field(default_factory=Expected)
 
     @property
     def network(self) -> nn.Module:
@@ -96,7 +107,9 @@ def pretrained_backbone(name: str, weights: Path | None = None) -> Backbone:
     repository = entry.source.removeprefix("hf-hub:")
     if entry.blueprint:
         found = local_weights(weights) if weights else hub_weights(repository, short_name)
-        return Backbone(short_name, entry.blueprint, build(entry.blueprint, found, weights or repository))
+        return Backbone(
+            short_name, entry.blueprint, build(entry.blueprint, found, weights or repository), entry.expects
+        )
     try:
         source = entry.source.removeprefix("timm/")
         body: Any = timm.create_model(source, weights is None, num_classes=0, **entry.arguments)
@@ -117,7 +130,7 @@ def pretrained_backbone(name: str, weights: Path | None = None) -> Backbone:
         mean=record["mean"],
         std=record["std"],
     )
-    return Backbone(short_name, blueprint, body.eval().requires_grad_(False))
+    return Backbone(short_name, blueprint, body.eval().requires_grad_(False), entry.expects)
 
 
 def read_backbone(path: Path, name: str, digest: str) -> Backbone:

@@ -22,6 +22,8 @@ from histoflow.files import atomic_write
 FORMAT_VERSION = 1
 BAG_SUFFIXES = frozenset({".h5", ".hdf5", ".pt"})
 _FARTHEST = 2**31
+_MAX_ZERO_SHARE = 0.01
+_MIN_ENCODER_WIDTH = 8
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,18 @@ def checked_bag(source: object, features: Any, coords: Any = None, recipe: Recip
     features = _numbers(source, "features", features, np.float32)
     if features.size == 0:
         raise HistoflowError(f"{source}: the bag is empty")
+    if features.ndim == 3 and len(features) == 1:  # a batch of one, as a data loader gives it
+        features = features[0]
     if features.ndim != 2:
         raise HistoflowError(f"{source}: features must be a row a tile, but their shape is {features.shape}")
     if coords is not None:
         coords = _numbers(source, "coords", coords, np.float64)
+        coords = coords[0] if coords.ndim == 3 and len(coords) == 1 else coords
         if coords.shape != (len(features), 2):
             raise HistoflowError(f"{source}: {len(features)} rows of features, but coords have shape {coords.shape}")
         if np.abs(coords).max() > _FARTHEST:
             raise HistoflowError(f"{source}: coords lie far outside any slide")
+    _refuse_zero_rows(source, features)
     return Bag(features, coords, recipe)
 
 
@@ -71,8 +77,8 @@ def read_bag(source: Path | bytes, name: object = None) -> Bag:
         tiles, recipe, origin = Tiles(coords), None, dict[str, Any]()
     else:
         features, tiles, recipe, origin = _read_hdf5(source, name)
-    if not isinstance(source, bytes) and not (recipe or tiles.side or tiles.encoder) and features.ndim == 2:
-        tiles = clam_tiles(Path(source), tiles.coords, len(features))
+    if not isinstance(source, bytes) and not (recipe or tiles.side or tiles.encoder) and features.ndim > 1:
+        tiles = clam_tiles(Path(source), tiles.coords, features.shape[-2])
     bag = checked_bag(name, features, tiles.coords)
     if tiles.side and not tiles.in_microns:
         origin["tile_side_level0"] = tiles.side
@@ -155,6 +161,17 @@ def _header(file: h5py.File, name: object) -> tuple[Recipe | None, dict[str, Any
         return Recipe.model_validate_json(recipe), origin
     except ValidationError as error:
         raise HistoflowError(f"{name}: its recipe is damaged") from error
+
+
+def _refuse_zero_rows(source: object, features: np.ndarray) -> None:
+    """No encoder gives a tile nothing but zeros, though a table of a few hand-made features may have such rows."""
+    rows, width = features.shape
+    blank = int((~features[features[:, 0] == 0].any(axis=1)).sum())
+    if blank > rows * (_MAX_ZERO_SHARE if width >= _MIN_ENCODER_WIDTH else 0.5):
+        raise HistoflowError(
+            f"{source}: {blank:,} of its {rows:,} rows of features are all zeros, so it is padded or only partly "
+            "written; remove those rows, or make it again"
+        )
 
 
 def _numbers(source: object, what: str, values: Any, dtype: type) -> np.ndarray:

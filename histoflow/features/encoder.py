@@ -14,6 +14,7 @@ from torch.nn import functional
 from histoflow.errors import HistoflowError, one_line
 from histoflow.features.backbones import Backbone
 from histoflow.features.fusion import FUSED_BATCH_SIZE, can_fuse, fold_batch_norm, fuse_convolutions, skip_unread_tokens
+from histoflow.features.recipe import Resize
 from histoflow.hardware import has_fast_bfloat16
 from histoflow.slides.synthetic import draw_tissue
 
@@ -61,11 +62,11 @@ class Encoder:
             return self._network(pixels.float().sub_(self._mean).div_(self._std)).float().cpu()
 
 
-def resized(tiles: Tensor, side: int) -> Tensor:
-    """uint8 (n, 3, h, w) to (n, 3, side, side): antialiased bilinear like Pillow's, with no crop."""
+def resized(tiles: Tensor, side: int, mode: Resize = "bilinear") -> Tensor:
+    """uint8 (n, 3, h, w) to (n, 3, side, side): antialiased like Pillow's, with no crop."""
     if tiles.shape[-2:] == (side, side):
         return tiles
-    return functional.interpolate(tiles, (side, side), mode="bilinear", antialias=True)
+    return functional.interpolate(tiles, (side, side), mode=mode, antialias=True)
 
 
 def as_tensor(tiles: list[np.ndarray]) -> Tensor:

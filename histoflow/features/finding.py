@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import HistoflowError, listed, refuse_all
 from histoflow.features.bags import BAG_SUFFIXES, is_bag
 from histoflow.features.hdf5 import HDF5_ERRORS, open_hdf5
 from histoflow.features.peers import CLAM_H5, CLAM_PT, FEATURE_KEYS, PATCHES
@@ -21,12 +21,14 @@ def find_bags(folder: Path) -> dict[str, Path]:
     if not files:
         raise HistoflowError(f"{folder}: no .h5 or .pt files of features, in it or below it")
     found: dict[str, Path] = {}
+    twins = []
     for file in files:
         if (first := found.setdefault(file.stem, file)) != file:
-            homes = [other.parent for other in files if other.stem == file.stem]
-            if first.parent == file.parent:
-                raise HistoflowError(f"{first} and {file} are two bags with the same slide ID: remove one")
-            raise HistoflowError(f"{folder}: holds several sets of features; name one of {listed(homes)}")
+            if first.parent != file.parent:
+                homes = [other.parent for other in files if other.stem == file.stem]
+                raise HistoflowError(f"{folder}: holds several sets of features; name one of {listed(homes)}")
+            twins.append(f"{first} and {file} are two bags with the same slide ID: remove one")
+    refuse_all(twins)
     return found
 
 

@@ -6,13 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
+import numpy as np
 
-from histoflow.features.bags import Bag, read_header, write_bag
+from histoflow.errors import HistoflowError
+from histoflow.features.bags import Bag, read_bag, read_header, write_bag
+from histoflow.features.hdf5 import is_whole_hdf5
+from histoflow.features.provenance import is_of_slide, slide_frames
 from histoflow.features.recipe import Recipe, same_recipe
+from histoflow.files import atomic_write
+from histoflow.outputs import foreign_file_error
 from histoflow.slides.finding import slide_id_of
-from histoflow.slides.identity import content_digest, file_stamp
-from histoflow.slides.thumbnail import save_thumbnail
-from histoflow.slides.tiling import Tiling
+from histoflow.slides.identity import content_digest
+from histoflow.slides.quality import STAINS, slide_quality
+from histoflow.slides.regions import Region
+from histoflow.slides.slide import Slide
+from histoflow.slides.thumbnail import is_thumbnail, thumbnail
+from histoflow.slides.tiling import Tiling, plan_tiles
 from histoflow.slides.tissue import MASK_VERSION
 
 
@@ -30,13 +39,18 @@ class FeatureFolder:
     def bag_path(self, slide_id: str) -> Path:
         return self.root / f"{slide_id}.h5"
 
-    def reuse(self, slide: Path, mpp: float | None, outlines: str | None = None) -> bool:
+    def reuse(self, slide: Path, mpp: float | None, region: Region | None = None) -> bool:
         """Whether the slide has a bag that is up to date. One that was set aside earlier is brought back."""
-        slide_id = slide_id_of(slide)
-        if self.is_current(self.bag_path(slide_id), slide, mpp, outlines):
-            return True
+        slide_id, outlines = slide_id_of(slide), region.digest if region else None
+        if self._fits(bag := self.bag_path(slide_id), slide, mpp, outlines):
+            if read_header(bag)[1].get("mask_version") == MASK_VERSION:
+                return True
+            if rechecked := _with_todays_mask(bag, slide, mpp, region):
+                write_bag(rechecked, bag)
+                return True
+        self._refuse_foreign_files(slide_id)
         for earlier in self.root.glob(f"replaced/{glob.escape(slide_id)}.h5.*"):
-            if self.is_current(earlier, slide, mpp, outlines):
+            if self.is_current(earlier, slide, mpp, outlines, region):
                 self.set_aside(slide_id)
                 earlier.replace(self.bag_path(slide_id))
                 with suppress(FileNotFoundError):
@@ -50,34 +64,73 @@ class FeatureFolder:
 
     def set_aside(self, slide_id: str) -> Path | None:
         """Move an outdated bag out of use. It may have taken hours, and a forgotten --out should not destroy it."""
-        bag, thumbnail = self.bag_path(slide_id), self._thumbnail_path(slide_id)
+        bag, picture = self.bag_path(slide_id), self._thumbnail_path(slide_id)
         if not bag.exists():
             return None
         kept = self.root / "replaced" / f"{bag.name}.{content_digest(bag)[:8]}"
         kept.parent.mkdir(exist_ok=True)
-        if thumbnail.exists():
-            thumbnail.replace(f"{kept}.jpg")
+        if picture.exists():
+            picture.replace(f"{kept}.jpg")
         return bag.replace(kept)
 
     def add(self, slide_id: str, bag: Bag, tiling: Tiling, slide_identity: dict[str, str]) -> None:
-        save_thumbnail(tiling, self._thumbnail_path(slide_id))
+        with atomic_write(self._thumbnail_path(slide_id)) as temporary:
+            temporary.write_bytes(thumbnail(tiling))
         # The bag goes last, because it marks the slide as finished.
         write_bag(replace(bag, origin=bag.origin | slide_identity), self.bag_path(slide_id))
 
-    def is_current(self, bag: Path, slide: Path, mpp: float | None, outlines: str | None = None) -> bool:
-        """Made from this very slide, at this scale, with this recipe and mask, inside the outlines of this digest."""
+    def is_current(
+        self, bag: Path, slide: Path, mpp: float | None, outlines: str | None = None, region: Region | None = None
+    ) -> bool:
+        """Whether extracting the slide now, inside the outlines of this digest, would give this very bag."""
+        if not self._fits(bag, slide, mpp, outlines):
+            return False
+        if read_header(bag)[1].get("mask_version") == MASK_VERSION or (outlines and not region):
+            return True
+        return _with_todays_mask(bag, slide, mpp, region) is not None
+
+    def _fits(self, bag: Path, slide: Path, mpp: float | None, outlines: str | None) -> bool:
         recipe, origin = read_header(bag)
         return (
             same_recipe(recipe, self.recipe)
-            and (origin.get("mask_version"), origin.get("outlines_digest")) == (MASK_VERSION, outlines)
+            and origin.get("outlines_digest") == outlines
             and (origin.get("slide_mpp") == mpp if mpp else not origin.get("mpp_given"))
             and (not self.full_precision or origin.get("precision") == "float32")
-            and (origin.get("slide_stamp") == file_stamp(slide) or origin.get("slide_digest") == content_digest(slide))
+            and is_of_slide(origin, slide)
+        )
+
+    def _refuse_foreign_files(self, slide_id: str) -> None:
+        """A bag of histoflow's has a recipe or, if it is damaged, at least its thumbnail."""
+        bag, picture = self.bag_path(slide_id), self._thumbnail_path(slide_id)
+        is_own_picture = picture.is_file() and is_thumbnail(picture)
+        if bag.exists() and not read_header(bag)[0] and not (is_own_picture and not is_whole_hdf5(bag)):
+            raise foreign_file_error(bag)
+        if picture.exists() and not (is_own_picture or bag.exists() or self._is_unmarked_thumbnail(picture)):
+            raise foreign_file_error(picture)
+
+    def _is_unmarked_thumbnail(self, picture: Path) -> bool:
+        """Release 0.1.0 did not mark its thumbnails, but its manifest lists their slides."""
+        manifest = self.root / "manifest.csv"
+        return manifest.is_file() and f"\n{picture.stem},extracted,".encode() in manifest.read_bytes().replace(
+            b",reused,", b",extracted,"
         )
 
     def _thumbnail_path(self, slide_id: str) -> Path:
         return self.root / "thumbnails" / f"{slide_id}.jpg"
 
 
-def identify_slide(slide: Path) -> dict[str, str]:
-    return {"slide_stamp": file_stamp(slide), "slide_digest": content_digest(slide)}
+def _with_todays_mask(path: Path, slide_path: Path, mpp: float | None, region: Region | None) -> Bag | None:
+    """A bag of an earlier mask, marked as current if today's finds the same tiles with the same colours."""
+    with suppress(HistoflowError), Slide(slide_path, mpp) as slide:
+        bag, within = read_bag(path), region.area(slide) if region else None
+        assert bag.recipe and bag.recipe.mpp and bag.coords is not None
+        tiling = plan_tiles(
+            slide, tile_px=bag.recipe.tile_px, mpp=bag.recipe.mpp, tissue=bag.recipe.tissue, within=within
+        )
+        places = set(map(tuple, tiling.coords.tolist()))
+        if len(places) == bag.origin.get("tissue_tiles") and places.issuperset(map(tuple, bag.coords.tolist())):
+            quality = slide_quality(slide, replace(tiling, coords=bag.coords.astype(np.int64)))._asdict()
+            if all(abs(quality[name] - bag.origin.get(name, -1)) < 0.005 for name in ("darkness", *STAINS)):
+                found = {name: value for name, value in quality.items() if value is not None}
+                return replace(bag, origin=bag.origin | found | slide_frames(slide) | {"mask_version": MASK_VERSION})
+    return None

@@ -4,7 +4,7 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -66,6 +66,12 @@ def open_hdf5(source: Path | bytes) -> Iterator[h5py.File]:
         h5py.File(_Watched(raw), "r") as file,
     ):
         yield file
+
+
+def is_whole_hdf5(path: Path) -> bool:
+    with suppress(*HDF5_ERRORS), open_hdf5(path):
+        return True
+    return False
 
 
 def attributes(holder: h5py.File | h5py.Dataset, *names: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, checked_bag
 from histoflow.features.detector import DetectorHead
 from histoflow.features.encoder import Encoder, as_tensor, resized
+from histoflow.features.provenance import slide_frames
 from histoflow.features.recipe import Detector, Look, Recipe
 from histoflow.features.sources import Source
 from histoflow.features.workers import single_threaded_workers
@@ -198,16 +199,15 @@ class Extractor:
             "slide_mpp": slide.mpp,
             "mpp_given": slide.mpp_given,
             "tile_side_level0": tiling.side,
-            "scanned_corner": slide.scanned_corner,
             "tissue_tiles": len(tiling.coords),
-        }
+        } | slide_frames(slide)
 
 
 def prepared(tiles: Tensor, look: Look, crop: float, stains: Stains | None) -> Tensor:
     """The network's view of the tiles. Stains are normalised last, when there are fewest pixels."""
     side = round(look.input_px / crop)
     margin = (side - look.input_px) // 2
-    tiles = resized(tiles, side)[..., margin : margin + look.input_px, margin : margin + look.input_px]
+    tiles = resized(tiles, side, look.resize)[..., margin : margin + look.input_px, margin : margin + look.input_px]
     return Normaliser(stains, Stains(*look.stain_target))(tiles) if look.stain_target else tiles
 
 

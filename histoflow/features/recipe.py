@@ -9,6 +9,7 @@ from histoflow.files import digest_of
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Triple = tuple[float, float, float]
+Resize = Literal["bilinear", "bicubic"]
 
 
 class Look(Record):
@@ -22,11 +23,14 @@ class Look(Record):
     stain_target: tuple[Triple, Triple, tuple[float, float]] | None = None
     colour: Literal["scanner", "srgb"] = "scanner"
     """The pixels as they are stored, or converted by the slide's ICC profile."""
+    # Not written when it is bilinear, so that models which carry an earlier histoflow can still read such bags.
+    resize: Resize = Field(default="bilinear", exclude_if=lambda value: value == "bilinear")
 
     @property
     def look_key(self) -> str:
-        colour = [self.colour] if self.colour != "scanner" else []  # a recipe that does not state it has the same key
-        return digest_of([self.weights, self.input_px, self.stain, self.stain_target, *colour])
+        # A recipe that does not state these has the same key as one that states their defaults.
+        stated = [value for value in (self.colour, self.resize) if value not in ("scanner", "bilinear")]
+        return digest_of([self.weights, self.input_px, self.stain, self.stain_target, *stated])
 
 
 class Detector(Look):
@@ -69,6 +73,7 @@ class Recipe(Look):
             f"weights {self.weights[:8]}",
             f"{self.tile_px} px tiles" + (f" at {self.mpp:g} mpp" if self.mpp else ""),
             f"{self.input_px} px input",
+            *([f"{self.resize} resizing"] if self.resize != "bilinear" else []),
             *([f"{self.stain} stain"] if self.stain != "none" else []),
             *(["sRGB colour"] if self.colour == "srgb" else []),
             *([f"tissue by {self.tissue}"] if self.tissue != "mask" else []),

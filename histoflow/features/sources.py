@@ -35,6 +35,7 @@ def look_of(backbone: Backbone, input_px: int | None, stain: Literal["none", "ma
         input_px=input_px or backbone.blueprint.input_px,
         stain=stain,
         stain_target=REFERENCE if stain == "macenko" else None,
+        resize=backbone.expects.resize,
     )
 
 

@@ -2,6 +2,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -15,6 +16,7 @@ from histoflow.features.backbones import Backbone, catalog_entry, empty_body, pr
 from histoflow.features.bags import read_bag
 from histoflow.features.pipeline import prepared
 from histoflow.features.sources import look_of
+from histoflow.slides.synthetic import draw_slide, write_slide
 
 # Feature widths and millions of parameters, as the models' publishers give them.
 FOUNDATION_MODELS = {
@@ -39,16 +41,20 @@ def shallow(name, folder):
     return str(folder / f"{name}.yaml"), folder / "weights.bin"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FOUNDATION_MODELS)
-def test_each_architecture_has_its_published_size_and_extracts_from_local_weights(name, slides, tmp_path):
+def test_each_architecture_has_its_published_size_and_extracts_from_local_weights(name, tmp_path):
     width, millions = FOUNDATION_MODELS[name]
     with torch.device("meta"):
         body = empty_body(catalog_entry(name)[1].blueprint)
     assert sum(parameter.numel() for parameter in body.parameters()) / 1e6 == pytest.approx(millions, abs=1)
     entry, weights = shallow(name, tmp_path)
-    histoflow.extract(slides / "s0.svs", out=tmp_path / "f", backbone=entry, weights=str(weights))
+    write_slide(tmp_path / "s0.svs", draw_slide(np.random.default_rng(0), 448, lesion=False), 0.5)
+    histoflow.extract(tmp_path / "s0.svs", out=tmp_path / "f", backbone=entry, weights=str(weights))
     bag = read_bag(tmp_path / "f/s0.h5")
-    assert bag.features.shape == (4, width)
+    side = 256 if name in ("uni", "uni2-h", "prov-gigapath") else 224
+    assert (bag.recipe.tile_px, bag.recipe.mpp, bag.origin["tile_side_level0"]) == (side, 0.5, side)
+    assert bag.features.shape == (2 * 2, width)
     assert isinstance(read_backbone(next(tmp_path.glob("f/recipe/*")), name, bag.recipe.weights), Backbone)
 
 
@@ -69,6 +75,7 @@ def test_gigapath_sees_the_central_224_of_256(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_weights_in_the_layout_of_transformers_give_the_features_of_timms_copy(tmp_path):
     """Phikon-v2's layout, checked on the DINOv2 that is published in both."""
     entry = {"blueprint": {"architecture": "vit_small_patch14_dinov2", "input_px": 518}}
@@ -115,6 +122,7 @@ def test_other_pooling_of_the_same_weights_is_another_backbone(tmp_path):
     assert pretrained_backbone(str(tmp_path / "max.yaml")).digest != pretrained_backbone("resnet18").digest
 
 
+@pytest.mark.slow
 def test_a_gated_model_says_how_to_get_access(slides, tmp_path, monkeypatch):
     class Gate(BaseHTTPRequestHandler):
         def do_HEAD(self):

@@ -21,6 +21,7 @@ def least_cosine(first, second):
     return float(torch.cosine_similarity(torch.as_tensor(first), torch.as_tensor(second)).min())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "source", "arguments"),
     [("resnet50", "resnet50.a1_in1k", {}), ("dinov2", "vit_small_patch14_dinov2.lvd142m", {"img_size": 224})],
@@ -45,6 +46,7 @@ def test_features_match_a_plain_openslide_and_timm_pipeline(name, source, argume
     )
 
 
+@pytest.mark.slow
 def test_features_match_those_that_trident_wrote(tmp_path):
     histoflow.extract(data("slides/CMU-1-Small-Region.svs"), out=tmp_path, mpp=0.499)
     ours = read_bag(tmp_path / "CMU-1-Small-Region.h5")
@@ -72,6 +74,7 @@ def test_fusing_changes_no_result(architecture):
     torch.testing.assert_close(tuned(pixels), expected, rtol=1e-3, atol=1e-4 * float(expected.abs().max()))
 
 
+@pytest.mark.slow
 def test_one_backbone_has_one_digest_by_any_name():
     names = "resnet18", "timm/resnet18.a1_in1k", "hf-hub:timm/resnet18.a1_in1k"
     assert len({pretrained_backbone(name).digest for name in names}) == 1

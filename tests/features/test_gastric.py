@@ -26,11 +26,13 @@ def tiles():
     ]
 
 
+@pytest.mark.slow
 def test_deconvolution_is_scikit_images(tiles):
     found = stain_amounts(as_tensor(tiles) / 255).permute(0, 2, 3, 1).numpy()
     assert found == pytest.approx(np.log(1e6) * rgb2hed(np.maximum(tiles, 1))[..., :2], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_texture_is_scikit_images(tiles):
     greys = np.stack([tile[..., 1] for tile in tiles])
     patterns, variances = local_texture(torch.from_numpy(greys).float())
@@ -48,6 +50,7 @@ def test_texture_with_no_ties_is_exactly_scikit_images():
     ).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "inputs"), [("g-til-cnn", 2), ("g-til-cnn-equal", 2), ("g-til-cnn-rgb", 3)])
 def test_the_three_branches_start_equal_and_the_fast_path_keeps_their_features(name, inputs, tiles):
     ((_, backbone, _),) = read_candidates([name], [], [])
@@ -61,6 +64,7 @@ def test_the_three_branches_start_equal_and_the_fast_path_keeps_their_features(n
     assert fast.numpy() == pytest.approx(body(pixels / 255).numpy(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_gastric_cnn_starts_from_timms_two_channel_weights_with_ten_layers_frozen(tiles):
     ((_, backbone, variant),) = read_candidates(["gastric-cnn"], [], [])
     theirs = timm.create_model("inception_resnet_v2.tf_in1k", pretrained=True, in_chans=2, num_classes=0).state_dict()

@@ -24,6 +24,7 @@ def with_attributes(path, attributes, on="/", **arrays):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "shape", "first", "side", "encoder"),
     [
@@ -41,10 +42,12 @@ def test_each_tools_own_output(file, shape, first, side, encoder):
     assert read_bag(path.read_bytes()).digest == bag.digest
 
 
+@pytest.mark.slow
 def test_microns_never_pass_for_pixels(refusal):
     assert "in microns" in refusal(tile_side, read_bag(data(f"features/stamp/{NAME}.h5")))
 
 
+@pytest.mark.slow
 def test_clams_pt_file_takes_coords_from_patches_if_they_fit(tmp_path, refusal):
     shutil.copytree(data("features/clam/pt_files"), tmp_path / "pt_files")
     path, whole = tmp_path / f"pt_files/{NAME}.pt", read_bag(data(f"features/clam/h5_files/{NAME}.h5"))
@@ -134,6 +137,7 @@ def test_a_pt_file_is_only_ever_read_as_numbers(content, cause, tmp_path, monkey
     assert not Path("touched").exists()
 
 
+@pytest.mark.slow
 def test_a_tools_top_folder_gives_its_features(tmp_path, refusal):
     assert find_bags(data("features/clam")) == {NAME: data(f"features/clam/h5_files/{NAME}.h5")}
     assert "no .h5 or .pt files of features" in refusal(find_bags, data("features/clam/patches"))
@@ -149,6 +153,7 @@ def test_a_tools_top_folder_gives_its_features(tmp_path, refusal):
     assert find_bags(tmp_path / "stamp") == nested
 
 
+@pytest.mark.slow
 def test_two_encoders_of_one_width_do_not_mix(refusal):
     files = {tool: data(f"features/{tool}/{NAME}.h5") for tool in ("trident", "stamp")}
     message = refusal(BagSet, files, files)

@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which becomes `path` once it is written and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{digest_of(path.name)}.{uuid.uuid4().hex[:12]}.partial")
+    temporary = path.with_name(_temporary_name(path))
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -37,21 +37,30 @@ def _is_disk_full(error: BaseException | None) -> bool:
     return error is not None and (any(cause in str(error) for cause in causes) or _is_disk_full(error.__context__))
 
 
+@contextmanager
+def staging_folder(folder: Path) -> Iterator[Path]:
+    """Yield a hidden, temporary folder inside `folder`, from which files can be moved into place in one step."""
+    (staging := folder / _temporary_name(folder)).mkdir(parents=True)
+    try:
+        yield staging
+    except OSError as error:
+        if _is_disk_full(error):
+            raise OSError(errno.ENOSPC, "The disk is full", str(folder)) from error
+        raise
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
 def remove_abandoned_writes(folder: Path) -> None:
     """Clear what killed processes left. A recent file may be another process's write in progress."""
-    for file in folder.glob(".*.partial"):
+    for path in folder.glob(f".{'[0-9a-f]' * 16}.{'[0-9a-f]' * 12}.partial"):
         with suppress(FileNotFoundError):
-            if time.time() - file.stat().st_mtime > 3600:
-                file.unlink()
+            if time.time() - path.stat().st_mtime > 3600:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def replace_files(out: Path, earlier: Iterable[str], folder: Path) -> None:
-    """Copy the folder's files to `out`. Those of an earlier job go first, so that none passes for this one's."""
-    for name in earlier:
-        (out / name).unlink(missing_ok=True)
-    for written in folder.iterdir():
-        with atomic_write(out / written.name) as temporary:
-            shutil.copyfile(written, temporary)
+def _temporary_name(path: Path) -> str:
+    return f".{digest_of(path.name)}.{uuid.uuid4().hex[:12]}.partial"
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -126,7 +126,7 @@ _OWN_FORMS: dict[str, Callable[[str, Any], Iterable[str | Table]]] = {
     **dict.fromkeys(("targets", "covariates", "merged_into_others"), _with_classes),
     "card": lambda _, text: [text],
     "findings": lambda _, lines: lines,
-    "failed": lambda title, causes: [f"{title}: {len(causes)}"],
+    **dict.fromkeys(("failed", "skipped"), lambda title, causes: [f"{title}: {len(causes)}"]),
     "candidates": lambda key, rows: _rows(key, rows) if len(rows) > 1 else (),
     "calibration": lambda key, rows: () if "observed" in rows[0] else _rows(key, rows),  # survival's is a plot
 }

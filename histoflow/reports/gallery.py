@@ -15,7 +15,9 @@ from histoflow.errors import HistoflowError
 from histoflow.reports.files import write_csv
 from histoflow.reports.pages import write_page
 
-_SHEET = "review/sheet.csv"
+KEY_FILE = "review-key.csv"
+_SHEET, _GALLERY = "review/sheet.csv", "review/gallery.html"
+REVIEW_FILES = (KEY_FILE, _SHEET, _GALLERY)
 REVIEW_SIDE_PX = 512
 
 
@@ -25,8 +27,8 @@ class ReviewTile(NamedTuple):
 
     @property
     def code(self) -> str:
-        """From the pixels, so that it reveals nothing and a sheet can never be matched to the wrong key."""
-        return "T-" + hashlib.sha256(self.jpeg).hexdigest()[:8].upper()
+        """From the pixels and the key's row, so that it reveals nothing and has one meaning in every round."""
+        return "T-" + hashlib.sha256(self.jpeg + repr(self.key).encode()).hexdigest()[:10].upper()
 
 
 def review_tile(pixels: np.ndarray, **key: Any) -> ReviewTile:
@@ -40,13 +42,19 @@ def refuse_to_lose_readings(folder: Path) -> None:
         raise HistoflowError(f"{folder / _SHEET} has been filled in, and would be overwritten; choose another --out")
 
 
-def save_review(tiles: Sequence[ReviewTile], folder: Path) -> None:
-    """`review/` can be handed to reviewers as it is. Ordering by code shuffles patients and classes."""
-    by_code = dict(sorted((tile.code, tile) for tile in {tile.code: tile for tile in tiles}.values()))
+def save_review(tiles: Sequence[ReviewTile], folder: Path, earlier_key: Path) -> None:
+    """`review/` can be handed to reviewers as it is. Ordering by code shuffles patients and classes.
+
+    The key keeps the rows of `earlier_key`, since sheets of that round may still be with reviewers.
+    """
+    by_code = dict(sorted((tile.code, tile) for tile in {tile.jpeg: tile for tile in tiles}.values()))
     features = read_yaml(SHIPPED / "models/review.yaml")
     images = {code: tile.jpeg for code, tile in by_code.items()}
-    write_page(
-        folder / "review/gallery.html", "gallery.html", title="Blinded tile review", images=images, features=features
-    )
+    write_page(folder / _GALLERY, "gallery.html", title="Blinded tile review", images=images, features=features)
     write_csv(folder / _SHEET, [{"tile": code} | dict.fromkeys(features) for code in by_code])
-    write_csv(folder / "review-key.csv", [{"tile": code} | tile.key for code, tile in by_code.items()])
+    rows = [{"tile": code} | tile.key for code, tile in by_code.items()]
+    if earlier_key.is_file() and earlier_key.stat().st_size:
+        key = read_sheet(earlier_key, ["tile"])
+        earlier = (dict(zip(key.header, cells, strict=True)) for _, cells in key.lines)
+        rows = [*(row for row in earlier if row["tile"] not in by_code), *rows]
+    write_csv(folder / KEY_FILE, rows)

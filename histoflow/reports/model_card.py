@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from histoflow.errors import listed
@@ -94,8 +93,7 @@ def _recipe(model: AnyModel, params: Mapping[str, str]) -> Iterator[str]:
         if config.covariates:
             yield f"Covariates: {listed((each.name for each in config.covariates), 20)}"
         if config.member_uris:
-            uris = [uri if uri.startswith("models:") else PurePath(uri).name for uri in config.member_uris]
-            yield f"Members: {listed(uris, 20)}"
+            yield f"Members: {listed(config.member_uris, 20)}"
     if "job.trials" in params:
         yield f"{params['job.trials']} search trials, seed {params['job.seed']}"
 

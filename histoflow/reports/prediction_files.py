@@ -49,6 +49,15 @@ def read_predictions(path: Path, target: str, event: str | None = None) -> Predi
     return found
 
 
+def usual_positive(paths: Sequence[Path], target: str, classes: Sequence[str]) -> str | None:
+    """Of two classes: the only one that the files give probabilities for, or else the one that its name suggests."""
+    if len(classes) != 2:
+        return None
+    titles = (title for path in paths for title in read_sheet(path, (*ID_COLUMNS, "tile")).header)
+    scored = {label_key(name): name for title in titles if (name := _class_of(title, target))}
+    return next(iter(scored.values())) if len(scored) == 1 else order_classes(classes)[1]
+
+
 def aligned(
     models: Mapping[str, Predictions], *, positive: str | None = None, shared_only: bool = False
 ) -> dict[str, Predictions]:

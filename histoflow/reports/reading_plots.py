@@ -12,6 +12,7 @@ from histoflow.reports.plots import figure_saved_as
 
 Counts = Mapping[str, pd.DataFrame]
 """By feature: tiles, with a row for each group and a column for each category."""
+READING_PLOTS = ("bar", "sankey", "radar")
 _COLUMNS = 3
 _GAP = 0.04
 

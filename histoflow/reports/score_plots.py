@@ -15,7 +15,6 @@ from histoflow.reports.plots import figure_saved_as, save_class_plots, with_inte
 from histoflow.stats.bootstrap import Estimate
 from histoflow.stats.metrics import BINS, reliability
 
-PLOTS = ("roc", "precision_recall", "confusion", "reliability", "estimates", "kaplan_meier", "tsne")
 MOST_TSNE_POINTS = 2000
 _LEAST_TSNE_POINTS = 5
 

@@ -12,12 +12,14 @@ import anyio.to_thread
 import openslide
 
 from histoflow.errors import HistoflowError
-from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, slide_inside
+from histoflow.slides.finding import find_files, slide_inside
+from histoflow.slides.formats import SLIDE_SUFFIXES, is_tiff, unread_format
 from histoflow.slides.readers.pictures import head_of
-from histoflow.slides.readers.tiff import is_tiff
 from histoflow.slides.slide import Slide
 
 _UPLOAD = re.compile(r"upload:([0-9a-f]{32})")
+_UPLOAD_FOLDER = re.compile(r"[0-9a-f]{32}|\.[a-z0-9_]{8}")
+"""A finished upload's, or the temporary one that `tempfile` names. Any other is not histoflow's to remove."""
 _PICKED = "folder:"
 _SPARE_DISK_BYTES = 2**30
 _SECONDS_BEFORE_USE = 3600
@@ -75,7 +77,7 @@ class Library:
 
     def discard_all_but(self, references: Collection[str]) -> None:
         """Uploads that were cut off, or never became a case."""
-        for folder in self._uploads.iterdir():
+        for folder in (each for each in self._uploads.iterdir() if _UPLOAD_FOLDER.fullmatch(each.name)):
             stale = folder.name.startswith(".") or time.time() - folder.stat().st_mtime > _SECONDS_BEFORE_USE
             if stale and f"upload:{folder.name}" not in references:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -94,6 +96,8 @@ def in_users_words(error: Exception, path: Path, name: str) -> str:
 def _require_whole_slide(path: Path, name: str) -> None:
     """Some formats are an index that names other files, and an uploaded one could name any on this machine."""
     vendor = openslide.OpenSlide.detect_format(path)
+    if cause := unread_format(Path(name)):
+        raise HistoflowError(f"{name}: {cause}")
     if vendor in ("mirax", "trestle") or (vendor == "hamamatsu" and not is_tiff(head_of(path))):
         raise HistoflowError(f"{name}: this format is a set of files; put it in the server's slide folder instead")
     try:

@@ -7,7 +7,7 @@ import numpy as np
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, tile_side
 from histoflow.inference.answers import Answer, Answers
-from histoflow.inference.explanation import slide_rows, usual_class
+from histoflow.inference.explanation import usual_class
 from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.reports.heatmaps import percentiles
@@ -22,14 +22,13 @@ def analyse_bags(
     answers = model.answer(case)
     warnings, attention = list(_warnings(model, covariates, answers)), {}
     try:
-        slide_rows(case.bags, "No overlay")
         if bag.coords is None:
-            raise HistoflowError("No overlay: the bag has no tile positions")
+            raise HistoflowError("the bag has no tile positions")
         side = tile_side(bag)
         for place, target in enumerate(config.targets):
             attention[target.name] = model.attention(case, place, usual_class(answers, place))
     except HistoflowError as error:
-        side, warnings = 0.0, [*warnings, f"{error}."]
+        side, warnings = 0.0, [*warnings, f"No overlay: {error}."]
     if even := [name for name, own in attention.items() if len(own) > 1 and np.ptp(own) == 0]:
         warnings.append("This model weighs all tiles alike, so the overlay shows what each tile says alone.")
     coords = np.asarray(bag.coords if attention else np.empty((0, 2)), float)

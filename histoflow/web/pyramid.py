@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from histoflow.errors import HistoflowError
+from histoflow.slides.overview import read_overview
 from histoflow.slides.slide import Slide
-from histoflow.slides.tiling import read_overview
 
 TILE_PX = 256
 Box = tuple[float, float, float, float]

@@ -1,11 +1,10 @@
 """Scoring a model against clinical differentials, and its attention against tumour outlines."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.cohorts.bagset import BagSet
@@ -18,12 +17,13 @@ from histoflow.inference.answers import Answers
 from histoflow.inference.explanation import slide_rows, usual_class
 from histoflow.inference.model import Model
 from histoflow.inference.predictions import Predictions
-from histoflow.slides.outlines import covered_shares, outline_files, read_slide_outlines
+from histoflow.slides.outline_geometry import covered_shares
+from histoflow.slides.outlines import TUMOUR, class_areas
+from histoflow.slides.regions import Ground, OutlineFolder
 from histoflow.stats.bootstrap import estimate, resample_mean
 from histoflow.workflows.results import Findings
 from histoflow.workflows.scoring import case_of
 
-_TUMOUR = re.compile(r"(invasive )?(tumou?r|cancer|carcinoma|malignant)")
 _FOCUSED_FROM = 4
 
 
@@ -40,17 +40,31 @@ def with_consistency(findings: Findings, part: Predictions, differentials: Mappi
     return _with(findings, "consistency.csv", rows, {"consistency": [row["consistent"] for row in rows]})
 
 
-def read_tumours(folder: Path, bags: BagSet, names: Sequence[str]) -> dict[str, BaseGeometry]:
+def read_tumours(outlines: OutlineFolder, bags: BagSet, names: Sequence[str]) -> dict[str, BaseGeometry]:
     """The tumour's area on each slide that has one outlined, in level-0 pixels."""
     drawn = {}
-    for slide, files in outline_files(folder, bags.files).items():
+    for slide, region in outlines.regions(bags.files).items():
         bag = bags.bag(slide)
         if bag.coords is None:
             raise HistoflowError(f"{bags.files[slide]}: has no coords, so its attention cannot be set against outlines")
         if bag.tile_microns and slide not in bags.mpps:
             raise HistoflowError(f"{bags.files[slide]}: its coords are microns; give the slide's mpp in the table")
-        drawn[slide] = read_slide_outlines(files, tuple(bag.origin.get("scanned_corner", (0, 0))))
-    return areas_of_class(drawn, names, _TUMOUR, f"{folder}: say with --tumour")
+        placed = in_pixels(bag, bags.mpps[slide]) if bag.tile_microns else bag
+        drawn[slide] = class_areas(region.shapes(_ground(placed)))
+    return areas_of_class(drawn, names, TUMOUR, f"{outlines.path}: say with --tumour")
+
+
+def _ground(bag: Bag) -> Ground:
+    """A bag's tiles show where the tissue is, unless a detector or outlines chose among them."""
+    side, is_whole = tile_side(bag), not (bag.recipe and (bag.recipe.detector or bag.recipe.outlined))
+    centres = KDTree(np.asarray(bag.coords) + side / 2)
+
+    def on_tiles(points: np.ndarray) -> np.ndarray:
+        return centres.query(points, p=np.inf)[0] <= side / 2
+
+    return Ground(
+        bag.origin.get("scanned_corner", (0, 0)), bag.origin.get("stage_frame"), on_tiles if is_whole else None
+    )
 
 
 def with_attention_scores(
@@ -66,7 +80,7 @@ def with_attention_scores(
     for patient, answers in (pair for pair in answered if tumours.keys() & pair[0].slide_ids):
         case = case_of(patient, bags)
         maps = [model.attention(case, place, usual_class(answers, place)) for place in range(len(targets))]
-        slides = zip(patient.slide_ids, next(iter(case.bags.values())), slide_rows(case.bags, patient.id), strict=True)
+        slides = zip(patient.slide_ids, next(iter(case.bags.values())), slide_rows(case.bags), strict=True)
         for slide, bag, own in (each for each in slides if each[0] in tumours):
             mpp = next(iter(bags.values())).mpps.get(slide)
             covered = _covered(in_pixels(bag, mpp) if mpp else bag, tumours[slide], slide)

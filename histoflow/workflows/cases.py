@@ -12,10 +12,11 @@ from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.bags import BAG_SUFFIXES, Bag, is_bag, read_bag
 from histoflow.features.finding import without_companions
+from histoflow.features.provenance import why_outdated
 from histoflow.inference.model import Model
 from histoflow.progress import progress_bar, say
-from histoflow.slides.finding import SLIDE_SUFFIXES, find_files, slide_id_of
-from histoflow.slides.identity import content_digest
+from histoflow.slides.finding import search_files, slide_id_of
+from histoflow.slides.formats import SLIDE_SUFFIXES
 from histoflow.workflows.slide_batch import Batch
 
 if TYPE_CHECKING:
@@ -47,40 +48,45 @@ class LoadedSlide:
     extracted: "Extracted | None"
     """If the bags were made from the image just now."""
 
-    def is_of_image(self) -> bool:
-        """False if a bag records a slide other than this one."""
-        recorded = {bag.origin["slide_digest"] for bag in self.bags.values() if "slide_digest" in bag.origin}
-        return not recorded or self.image is None or recorded == {content_digest(self.image)}
-
 
 def find_cases(paths: Sequence[Path], source: TableSource | Path | None, slide_mpp: float | None) -> Cases:
     files: dict[str, list[Path]] = {}
-    for file in without_companions(find_files(paths, SLIDE_SUFFIXES | BAG_SUFFIXES)):
+    found, unread = search_files(paths, SLIDE_SUFFIXES | BAG_SUFFIXES)
+    for file in without_companions(found):
         files.setdefault(slide_id_of(file), []).append(file)
     if not files:
         raise HistoflowError(f"{listed(paths)}: there are tiles' coordinates, but no features or slides")
     for slide_id, same in files.items():
         if len(slides := [file for file in same if not is_bag(file)]) > 1:
             raise HistoflowError(f"{slides[0]} and {slides[1]} have the same slide ID, '{slide_id}': rename one")
-    return Cases.joined(files, source, paths, slide_mpp)
+    return Cases.joined(files, source, paths, slide_mpp, unread)
 
 
 def load_slide(model: Model, cases: Cases, slide_id: str) -> LoadedSlide:
-    """From bag files, and from the slide itself for any input that they lack."""
+    """From bag files, and from the slide itself for any input that lacks a bag of the slide as it is now."""
     files = cases.files[slide_id]
-    bags = _bags_by_input(model, list(filter(is_bag, files)))
-    missing = [each for each in model.config.inputs if each.name not in bags]
     image = next((file for file in files if not is_bag(file)), None)
+    found, bags = _bags_by_input(model, list(filter(is_bag, files))), {}
+    for name, (file, bag) in found.items():
+        if not (cause := why_outdated(bag, image, cases.mpps.get(slide_id))):
+            bags[name] = bag
+        elif image and model.takes_slides:
+            say(f"{file} {cause}, so the slide is extracted again")
+        else:
+            raise HistoflowError(f"{file} {cause}; extract the slide again")
+    missing = [each for each in model.config.inputs if each.name not in bags]
     if not missing:
-        return LoadedSlide(bags, image, None)
+        return LoadedSlide({each.name: bags[each.name] for each in model.config.inputs}, image, None)
     if image is None:
         raise HistoflowError(f"{files[0]}: the model also needs this slide's bag with {missing[0]}")
     with progress_bar(slide_id) as report:
         extracted = model.extract(image, cases.scale(slide_id, image), report)
-    return LoadedSlide({name: each.bag for name, each in extracted.items()} | bags, image, extracted[missing[0].name])
+    first = model.config.inputs[0].name  # maps are drawn on its tiles
+    bags = {name: each.bag for name, each in extracted.items()} | bags
+    return LoadedSlide(bags, image, extracted[first] if first in {each.name for each in missing} else None)
 
 
-def _bags_by_input(model: Model, files: Sequence[Path]) -> dict[str, Bag]:
+def _bags_by_input(model: Model, files: Sequence[Path]) -> dict[str, tuple[Path, Bag]]:
     """A tool's folder may hold other encoders' bags too, which are passed over once the model has all of its own."""
     names = {each.name for each in model.config.inputs}
     bags: dict[str, Bag] = {}
@@ -98,4 +104,4 @@ def _bags_by_input(model: Model, files: Sequence[Path]) -> dict[str, Bag]:
         bags[name] = bag
     if misfits and bags.keys() != names:
         raise misfits[0]
-    return bags
+    return {name: (sources[name], bag) for name, bag in bags.items()}

@@ -1,11 +1,10 @@
 """`check`: what would go wrong, and what a job would cost, before it is started."""
 
-from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options, table_options
-from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, command
+from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_out_name, command
 
 
 @command
@@ -17,10 +16,10 @@ def check(
     target: Annotated[Words, "the label columns (default: count the classes of any column that has few)"] = (),
     group: options.Group = None,
     out: Annotated[PathLike, "the HTML sheet to write"] = "check.html",
-    backbone: Annotated[str, "the backbone whose time and disk are estimated"] = "resnet50",
+    backbone: Annotated[str, "the backbone whose tiles are cut, and whose time and disk are estimated"] = "resnet50",
     weights: options.Weights = (),
-    tile_px: options.TilePx = 512,
-    mpp: options.Mpp = 0.5,
+    tile_px: options.TilePx = None,
+    mpp: options.Mpp = None,
     slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
     column: table_options.Column = (),
@@ -33,8 +32,7 @@ def check(
     """
     if not (table or slides or features):
         raise HistoflowError("name a table, --slides or --features")
-    if Path(out).suffix.lower() not in (".html", ".htm") or Path(out).is_dir():
-        raise HistoflowError(f"--out {out}: name an .html file")
+    sheet_path = check_out_name(out, (".html", ".htm"))
     source = table_options.table_source(table, join, column, sheet)
     places = [as_paths(own) if own else [] for own in (slides, features)]
     named = [*(source.paths if source else ()), *places[0], *places[1]]
@@ -45,4 +43,4 @@ def check(
     from histoflow.workflows.checks.running import run_check
 
     plan = Plan(backbone, as_words(weights), tile_px, mpp, slide_mpp, device)
-    return run_check(source, places[0], places[1], as_words(target), group, plan, Path(out))
+    return run_check(source, places[0], places[1], as_words(target), group, plan, sheet_path)

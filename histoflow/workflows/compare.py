@@ -1,12 +1,11 @@
 """`compare`: paired tests between prediction files."""
 
 from itertools import combinations
-from pathlib import Path
 from typing import Annotated
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options
-from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
 
 
 @command
@@ -16,7 +15,7 @@ def compare(
     target: Annotated[str, "the label column, or the column of survival times; one at a time"],
     event: options.Event = None,
     out: Annotated[PathLike | None, "also write the table to this .csv or .xlsx file"] = None,
-    positive: Annotated[str | None, "the positive class for AUPRC (default: the first file's last class)"] = None,
+    positive: Annotated[str | None, "which of two classes counts as positive"] = None,
     against_first: Annotated[bool, "compare the first file with each other one, and not every pair"] = False,
     shared_only: Annotated[bool, "leave out patients who are not in every file"] = False,
 ) -> Result:
@@ -27,28 +26,23 @@ def compare(
     paths = as_paths(files)
     if len(paths) < 2:
         raise HistoflowError("name at least two prediction files")
-    if out:
-        check_out_file(out, *paths, suffixes=options.SHEET_SUFFIXES)
 
     from histoflow.inference.comparison import compare_pairs
-    from histoflow.reports.files import write_sheet
-    from histoflow.reports.prediction_files import aligned, read_predictions
+    from histoflow.reports.prediction_files import aligned, read_predictions, usual_positive
+    from histoflow.workflows.result_files import SheetFile
 
+    sheet = SheetFile(out, paths) if out else None
     names = [f"{path} ({place + 1})" if paths.count(path) > 1 else str(path) for place, path in enumerate(paths)]
-    models = aligned(
-        {name: read_predictions(path, target, event) for name, path in zip(names, paths, strict=True)},
-        positive=positive,
-        shared_only=shared_only,
-    )
+    found = {name: read_predictions(path, target, event) for name, path in zip(names, paths, strict=True)}
+    positive = positive or usual_positive(paths, target, found[names[0]].classes)
+    models = aligned(found, positive=positive, shared_only=shared_only)
     rows = compare_pairs(
         models, [(names[0], name) for name in names[1:]] if against_first else list(combinations(names, 2))
     )
-    if out:
-        write_sheet(Path(out), rows)
     classes = models[names[0]].classes
     return {
         "target": target,
         "positive_class": classes[1] if len(classes) == 2 else None,
         "pairs": rows,
-        "out": str(Path(out).absolute()) if out else None,
+        "out": sheet.write(rows) if sheet else None,
     }

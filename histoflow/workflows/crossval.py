@@ -1,6 +1,5 @@
 """`crossval`: a model for each fold, and every patient tested once."""
 
-from pathlib import Path
 from typing import Annotated
 
 from annotated_types import Ge
@@ -47,7 +46,8 @@ def crossval(
     from histoflow.cohorts.question import Asked, survival_target
     from histoflow.cohorts.splits import fold_cohort
     from histoflow.training.variants import load_variant
-    from histoflow.workflows.inputs import check_out_folder, read_bagged
+    from histoflow.workflows.inputs import read_bagged
+    from histoflow.workflows.result_files import scores_output
 
     check_model_name(name)
     variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
@@ -57,11 +57,10 @@ def crossval(
         Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
     )
     cohort, splits = fold_cohort(cohort, folds, seed)
-    folder = Path(out) if out else None
-    check_out_folder(folder, *source.paths)
+    output = scores_output(out, source.paths, "folds.csv")
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.jobs import open_problem, run_crossval
 
     with open_problem(data, cohort, question, variant, trials, seed, Placement(device, jobs, ray)) as problem:
-        return run_crossval(problem, cohort, splits, model=model, name=name, by=as_words(by), out=folder)
+        return run_crossval(problem, cohort, splits, model=model, name=name, by=as_words(by), out=output)

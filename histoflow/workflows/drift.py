@@ -1,10 +1,9 @@
 """`drift`: whether a new batch looks like the training data."""
 
-from pathlib import Path
 from typing import Annotated
 
 from histoflow.workflows import options, table_options
-from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
 
 
 @command
@@ -12,7 +11,7 @@ def drift(
     uri: options.Uri,
     inputs: Annotated[Paths, "the batch's bags or slides, or folders to search for them"],
     *,
-    table: Annotated[PathLike | None, "table that groups slides into patients; without it each slide is one"] = None,
+    table: Annotated[PathLike | None, "table that groups slides into patients; without it their names do"] = None,
     out: Annotated[PathLike | None, "also write each patient's prediction and ood_score to this CSV file"] = None,
     slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
@@ -25,8 +24,9 @@ def drift(
     It needs no labels. Drift says that the model's scores may no longer hold, not that they do not.
     """
     source = table_options.table_source(table, join, column, sheet)
-    if out:
-        check_out_file(out, *source.paths if source else ())
+    from histoflow.workflows.result_files import SheetFile
+
+    file = SheetFile(out, source.paths if source else (), [".csv"]) if out else None
 
     from histoflow.hardware import pick_device
     from histoflow.inference.storage import load_model
@@ -34,8 +34,8 @@ def drift(
     from histoflow.workflows.cases import find_cases
     from histoflow.workflows.drift_check import run_drift
 
-    cases = find_cases(as_paths(inputs), source, slide_mpp)
+    cases = find_cases(as_paths(inputs), source, slide_mpp).by_patient()
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
         model.require_patient_model(uri)
-        return run_drift(model, located, cases, Path(out) if out else None)
+        return run_drift(model, located, cases, file)

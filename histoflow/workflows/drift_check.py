@@ -1,7 +1,6 @@
 """Predicting for a batch, and holding it against the model's training patients."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -20,9 +19,10 @@ from histoflow.tracking.store import open_store
 from histoflow.workflows.cases import Cases, load_slide
 from histoflow.workflows.options import Result
 from histoflow.workflows.prediction import predict_patients
+from histoflow.workflows.result_files import SheetFile
 
 
-def run_drift(model: Model, located: Located, cases: Cases, out: Path | None) -> Result:
+def run_drift(model: Model, located: Located, cases: Cases, out: SheetFile | None) -> Result:
     _require_enough(len(cases.patients))
     with open_store(create=False) as store:
         references = [each for run_id in model.config.training_runs for each in read_references(store, run_id)]
@@ -44,10 +44,10 @@ def run_drift(model: Model, located: Located, cases: Cases, out: Path | None) ->
         tests = drift_tests(trained, new)
         rate = estimate(resample_mean(np.array(list(flags.values())), list(flags)))
         result: Result = {"patients": len(flags), "drift": tests, "metrics": flat_metrics({"ood_rate": rate})}
-        return result | {"drifted": any(row["drifted"] for row in tests), "findings": _findings(tests, cases)}
+        return result | {"drifted": any(row["drifted"] for row in tests), "findings": _findings(tests)}
 
     try:
-        return _shown(predict_patients(model, located, cases, predict_one, out, compare), out)
+        return _shown(predict_patients(model, located, cases, predict_one, out.write if out else None, compare), out)
     except PartialFailureError as error:
         raise PartialFailureError(str(error), _shown(error.result, out)) from None
 
@@ -70,18 +70,15 @@ def _reference_for(wanted: Input, references: list[Reference]) -> Reference:
     return found
 
 
-def _findings(tests: list[Result], cases: Cases) -> list[str]:
+def _findings(tests: list[Result]) -> list[str]:
     drifted = " and ".join(dict.fromkeys(row["of"] for row in tests if row["drifted"]))
-    lines = [
+    return [
         f"The batch differs from the training patients in its {drifted}. Check the model on labelled cases from it."
         if drifted
         else "No drift is shown. A small batch can hide some.",
         f"Among patients like those in training, ood_rate is about {FALSE_ALARMS:g}.",
     ]
-    return lines + ["With no --table each slide counts as a patient, which overstates drift if some are one."] * (
-        bool(drifted) and cases.table is None
-    )
 
 
-def _shown(result: Result, out: Path | None) -> Result:
+def _shown(result: Result, out: SheetFile | None) -> Result:
     return {key: value for key, value in result.items() if key != "predictions" and (out or key != "out")}

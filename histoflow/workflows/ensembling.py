@@ -20,11 +20,12 @@ from histoflow.tracking.runs import job_run
 from histoflow.tracking.seen import Seen, read_held_out, read_seen
 from histoflow.tracking.store import open_store
 from histoflow.workflows.options import PathLike, Result
+from histoflow.workflows.result_files import scores_output
 from histoflow.workflows.results import Findings, describe_task, publish_findings, publish_model
 
 
 def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) -> Result:
-    uris = [member.pinned_uri for member in members]
+    uris, output = [member.pinned_uri for member in members], scores_output(out, ())
     if len({member.model_id for member in members}) < len(members):
         raise HistoflowError(f"the same model is named twice among {', '.join(uris)}")
     models = [load_model(member.folder, torch.device("cpu")) for member in members]
@@ -33,9 +34,9 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
     with open_store() as store:
         seen = [read_seen(store, model.config.training_runs) or [] for model in models]
         model = combine(models, lambda first, second: _same_features(seen, first, second))
-        model.config = model.config.model_copy(update={"member_uris": uris})
+        model.config = model.config.model_copy(update={"member_uris": [member.portable_uri for member in members]})
         shared = _shared_test([read_held_out(store, member.model_id) for member in members], model.config)
-        with job_run(store, f"ensemble {name}", [member.model_id for member in members]) as run:
+        with job_run(store, f"ensemble {name}", [member.model_id for member in members], registers=True) as run:
             run.log_params("job", {"command": "ensemble", "members": " ".join(uris)})
             result: Result = describe_task(model.config.targets, model.config.covariates)
             result["members"] = uris
@@ -44,10 +45,10 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
                 held_out, found = shared
                 findings = Findings(found, found.scores(), {}, held_out.shortcuts)
                 dataset = run.log_dataset(Path(held_out.table), _digest(held_out), "evaluation")
-                result["patients"] = len(held_out.patients)
+                result["patients"] = len(set(held_out.patients))
             else:
                 say("The members share no test set, so there are no scores; use `evaluate` on a held-out cohort")
-            result |= publish_findings(run, findings, Path(out) if out else None)
+            result |= publish_findings(run, findings, output)
             return result | publish_model(run, model, name, result["metrics"], dataset, held_out)
 
 

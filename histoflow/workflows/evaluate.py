@@ -20,6 +20,7 @@ def evaluate(
     event_value: options.EventValue = None,
     differentials: Annotated[str | None, "a column of clinical differentials, as in 'lung; breast'"] = None,
     outlines: Annotated[PathLike | None, "folder of tumour outlines, to score attention against"] = None,
+    outline_frame: options.OutlineFrame = None,
     tumour: Annotated[Words, "the class of outline that is tumour, if that is not plain; repeatable"] = (),
     tsne: Annotated[bool, "also plot the slide embeddings' t-SNE"] = False,
     different_people: Annotated[bool, "declare that nobody here was in training, even where an ID is the same"] = False,
@@ -34,13 +35,15 @@ def evaluate(
     """
     from histoflow.hardware import pick_device
     from histoflow.inference.storage import load_model
+    from histoflow.slides.regions import OutlineFolder
     from histoflow.tracking.models import locate_model
     from histoflow.workflows.evaluation import Extras, run_evaluation
-    from histoflow.workflows.inputs import check_out_folder, read_bagged
+    from histoflow.workflows.inputs import read_bagged
+    from histoflow.workflows.result_files import scores_output
 
-    folder = Path(out) if out else None
     source = table_options.table_source(table, join, column, sheet)
-    check_out_folder(folder, *source.paths)
+    optional = {"consistency.csv": differentials, "attention.csv": outlines, "tsne.png": tsne}
+    output = scores_output(out, source.paths, *(name for name, asked in optional.items() if asked))
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
     model.require_patient_model(uri)
@@ -50,5 +53,6 @@ def evaluate(
     ]
     model.config = model.config.model_copy(update={"targets": coded})
     data = read_bagged(source, as_paths(features))
-    extras = Extras(as_words(by), differentials, Path(outlines) if outlines else None, as_words(tumour), tsne)
-    return run_evaluation(model, located, data, as_words(target), extras, out=folder, different_people=different_people)
+    drawn = OutlineFolder(Path(outlines), outline_frame) if outlines else None
+    extras = Extras(as_words(by), differentials, drawn, as_words(tumour), tsne)
+    return run_evaluation(model, located, data, as_words(target), extras, out=output, different_people=different_people)

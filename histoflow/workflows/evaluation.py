@@ -1,13 +1,14 @@
 """Scoring a stored model, and the checks that keep the score honest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from histoflow.cohorts.bagset import BagSet
-from histoflow.cohorts.cohort import Cohort
+from histoflow.cohorts.cohort import Cohort, patient_count
 from histoflow.cohorts.question import Question
 from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.slide_names import patient_in_name
 from histoflow.cohorts.tables import Table
 from histoflow.cohorts.targets import Target, ranked_target
 from histoflow.errors import HistoflowError, listed
@@ -15,7 +16,9 @@ from histoflow.features.bags import read_bag
 from histoflow.inference.agreement import read_differentials
 from histoflow.inference.model import Model
 from histoflow.inference.shortcuts import find_shortcuts
+from histoflow.outputs import Output
 from histoflow.progress import say
+from histoflow.slides.regions import OutlineFolder
 from histoflow.tracking.models import Located, is_logged
 from histoflow.tracking.runs import job_run
 from histoflow.tracking.seen import Seen, log_held_out, read_seen
@@ -32,7 +35,7 @@ class Extras(NamedTuple):
 
     by: list[str]
     differentials: str | None
-    outlines: Path | None
+    outlines: OutlineFolder | None
     tumour: list[str]
     tsne: bool
 
@@ -44,14 +47,15 @@ def run_evaluation(
     columns: list[str],
     extras: Extras,
     *,
-    out: Path | None,
+    out: Output | None,
     different_people: bool,
 ) -> Result:
     table, config = data.cohort.table, model.config
-    question, ranked = Question(config.targets, config.covariates), ranked_target(config.targets)
-    differentials = (
-        read_differentials(table, extras.differentials, config.targets[ranked]) if extras.differentials else {}
-    )
+    with open_store() as store:
+        seen = read_seen(store, config.training_runs)
+    targets = [_with_unnamed_labels(target, seen or []) for target in config.targets]
+    question, ranked = Question(targets, config.covariates), ranked_target(config.targets)
+    differentials = read_differentials(table, extras.differentials, targets[ranked]) if extras.differentials else {}
     cohort = question.joined(
         _test_rows(data.cohort), _label_columns(table, config.targets, columns, bool(differentials))
     )
@@ -61,9 +65,9 @@ def run_evaluation(
     tumours = read_tumours(extras.outlines, next(iter(bags.values())), extras.tumour) if extras.outlines else {}
     digest = cohort_digest(patients, list(bags.values()))
     with open_store() as store:
-        refuse_seen(read_seen(store, config.training_runs), cohort, bags, different_people=different_people)
+        refuse_seen(seen, cohort, bags, different_people=different_people)
         result: Result = describe_task(config.targets, config.covariates) | {"model_uri": located.pinned_uri}
-        result |= {"patients": len(patients), "excluded": report_exclusions(cohort.excluded)}
+        result |= {"patients": patient_count(patients), "excluded": report_exclusions(cohort.excluded)}
         title = f"evaluate {located.pinned_uri} on {table.path.stem}"
         with job_run(store, title, [located.model_id, digest, str(extras)]) as run:
             run.log_params(
@@ -90,6 +94,11 @@ def run_evaluation(
             if held_out := held_out_of("evaluation", findings, cohort, patients, question, extras.by):
                 log_held_out(run, held_out, located.model_id)
             return result
+
+
+def _with_unnamed_labels(target: Target, lists: Sequence[Seen]) -> Target:
+    unnamed = sorted({label for seen in lists for label in seen.unnamed_labels.get(target.name, ())})
+    return target.model_copy(update={"unnamed": unnamed})
 
 
 def _label_columns(table: Table, targets: Sequence[Target], given: list[str], optional: bool) -> Sequence[str | None]:
@@ -120,8 +129,8 @@ def refuse_seen(
     digests = {digest for by_slide in slides for digest in by_slide.values()}
     copies = [p.id for p in cohort.patients if any(b.digests[s] in digests for b in bags.values() for s in p.slide_ids)]
     names = {patient.casefold() for seen in lists or [] for patient in seen.patients}
-    names |= {slide.casefold() for by_slide in slides for slide in by_slide}
-    namesakes = [p.id for p in cohort.patients if any(name.casefold() in names for name in (p.owner, *p.slide_ids))]
+    names |= _with_patients_in_names(slide for by_slide in slides for slide in by_slide)
+    namesakes = [p.id for p in cohort.patients if names & {p.owner.casefold(), *_with_patients_in_names(p.slide_ids)}]
     if copies:
         raise HistoflowError(
             f"{cohort.table.path}: the model was trained or validated on {len(copies)} of these patients "
@@ -132,6 +141,10 @@ def refuse_seen(
             f"{cohort.table.path}: {len(namesakes)} patients have IDs that the model saw in training "
             f"({listed(namesakes)}); remove them or, if they are other people, add --different-people"
         )
+
+
+def _with_patients_in_names(slides: Iterable[str]) -> set[str]:
+    return {name.casefold() for slide in slides for name in (slide, patient_in_name(slide)) if name}
 
 
 def _test_rows(cohort: Cohort) -> Cohort:

@@ -28,17 +28,15 @@ def explain(
     """
     from histoflow.hardware import pick_device
     from histoflow.inference.storage import load_model
-    from histoflow.reports.gallery import refuse_to_lose_readings
     from histoflow.tracking.models import locate_model
     from histoflow.workflows.cases import find_cases
-    from histoflow.workflows.explaining import run_explanation
-    from histoflow.workflows.inputs import check_out_folder
+    from histoflow.workflows.explaining import maps_output, run_explanation
 
     source = table_options.table_source(table, join, column, sheet)
     cases = find_cases(as_paths(inputs), source, slide_mpp)
-    check_out_folder(Path(out), *source.paths if source else ())
-    refuse_to_lose_readings(Path(out))
+    output = maps_output(Path(out).expanduser(), cases, source.paths if source else ())
     with locate_model(str(uri)) as located:
         model = load_model(located.folder, pick_device(device))
         model.require_patient_model(uri)
-        return run_explanation(model, located, cases, target, show, Path(out).absolute())
+        with output.claimed():
+            return run_explanation(model, located, cases, target, show, output)

@@ -1,6 +1,6 @@
 """Writing each slide's maps and tables, and gathering the review tiles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,17 @@ from histoflow.inference.answers import Answers
 from histoflow.inference.explanation import Explanation, explain_patient
 from histoflow.inference.model import Case, Model
 from histoflow.inference.predictions import class_numbers
+from histoflow.outputs import Output
 from histoflow.reports.files import write_csv
-from histoflow.reports.gallery import REVIEW_SIDE_PX, ReviewTile, review_tile, save_review
+from histoflow.reports.gallery import (
+    KEY_FILE,
+    REVIEW_FILES,
+    REVIEW_SIDE_PX,
+    ReviewTile,
+    refuse_to_lose_readings,
+    review_tile,
+    save_review,
+)
 from histoflow.reports.heatmaps import (
     LONGEST_SIDE_PX,
     Canvas,
@@ -25,12 +34,17 @@ from histoflow.reports.heatmaps import (
     save_geojson,
     save_panels,
 )
+from histoflow.slides.overview import read_overview
 from histoflow.slides.slide import Slide
-from histoflow.slides.tiling import Tiling, read_overview, read_tile
+from histoflow.slides.tiling import Tiling, read_tile
 from histoflow.tracking.models import Located
 from histoflow.workflows.cases import Cases, LoadedSlide, load_slide
 from histoflow.workflows.options import Result
 from histoflow.workflows.prediction import predict_patients
+from histoflow.workflows.result_files import slide_files
+
+_PREDICTIONS = "predictions.csv"
+_SLIDE_FILES = ("tiles.csv", "tiles.geojson", "panels.png", "slide.png", "tumour.png", "attention.png", "score.png")
 
 
 @dataclass(frozen=True)
@@ -45,8 +59,15 @@ class _SlideView:
     """Its coords are level-0 pixels, or microns if the slide's scale is not known."""
 
 
+def maps_output(out: Path, cases: Cases, tables: Iterable[Path]) -> Output:
+    refuse_to_lose_readings(out)
+    mapped = (file.parent.name for file in out.glob("*/panels.png") if file.with_name("tiles.csv").exists())
+    names = [_PREDICTIONS, *REVIEW_FILES, *slide_files("", {*cases.files, *mapped}, _SLIDE_FILES)]
+    return Output(out, "explain", names, tables, [_PREDICTIONS, KEY_FILE])
+
+
 def run_explanation(
-    model: Model, located: Located, cases: Cases, about: str | None, show: str | None, out: Path
+    model: Model, located: Located, cases: Cases, about: str | None, show: str | None, output: Output
 ) -> Result:
     keys = [column_key(target.name) for target in model.config.targets]
     if about and column_key(about) not in keys:
@@ -59,8 +80,18 @@ def run_explanation(
     scales: dict[str, float | None] = {}
 
     def explain_one(patient: str, covariates: Mapping[str, object]) -> Answers:
+        """A patient who fails leaves no maps and no review tiles, not even of their other slides."""
+        count = len(review)
+        try:
+            with output.adding() as folder:
+                return write_maps(patient, covariates, folder)
+        except HistoflowError:
+            del review[count:]
+            raise
+
+    def write_maps(patient: str, covariates: Mapping[str, object], out: Path) -> Answers:
         loaded = [load_slide(model, cases, slide) for slide in cases.patients[patient]]
-        found = explain_patient(model, Case.of([each.bags for each in loaded], covariates), place, shown, patient)
+        found = explain_patient(model, Case.of([each.bags for each in loaded], covariates), place, shown)
         predicted, value = classes[found.predicted], found.values[found.shown]
         answer = f"{predicted}; P({classes[found.shown]}) = {value:.3f}" if target.classes else f"{value:.4g}"
         title = f"predicted {'risk' if target.event else target.name}: {answer}"
@@ -84,12 +115,20 @@ def run_explanation(
                     )
         return found.answers
 
-    def finish() -> Result:
-        if review:
-            save_review(review, out)
-        return {"out": str(out), "review_tiles": len(review), "map_downsamples": scales}
+    def write_predictions(rows: list[Result]) -> str:
+        with output.adding() as folder:
+            if rows:
+                write_csv(folder / _PREDICTIONS, rows)
+            if review:
+                save_review(review, folder, output.folder / KEY_FILE)
+        return str(output.folder)
 
-    return predict_patients(model, located, cases, explain_one, out / "predictions.csv", finish)
+    def finish() -> Result:
+        return {"review_tiles": len(review), "map_downsamples": scales}
+
+    cases.covariates(model.config.covariates if cases.table else ())  # a fault here must leave earlier maps alone
+    output.clear(keep=lambda name: name == KEY_FILE)
+    return predict_patients(model, located, cases, explain_one, write_predictions, finish)
 
 
 def _placed(loaded: LoadedSlide, cases: Cases, slide_id: str) -> Bag:
@@ -123,8 +162,6 @@ def _canvas(view: _SlideView, slide: Slide | None) -> Canvas:
     side = view.bag.tile_microns or tile_side(view.bag)
     if slide is None:
         return blank_canvas(coords, side)
-    if (coords >= (slide.width, slide.height)).any() or not view.loaded.is_of_image():
-        raise HistoflowError(f"{slide.path}: the bag given with it was made from another slide")
     return Canvas(*read_overview(slide, max(slide.width, slide.height) / LONGEST_SIDE_PX), side)
 
 

@@ -16,8 +16,11 @@ def extract(
     *,
     out: Annotated[PathLike, "folder for the bags"],
     backbone: Annotated[Words, "a short name or any timm model; repeated, each gets a subfolder of --out"] = "resnet50",
-    tile_px: options.TilePx = 512,
-    mpp: options.Mpp = 0.5,
+    tile_px: options.TilePx = None,
+    mpp: options.Mpp = None,
+    resize: Annotated[
+        Literal["bilinear", "bicubic"] | None, "how tiles are resized for the network (default: the backbone's)"
+    ] = None,
     stain: options.Stain = "none",
     detector: Annotated[PathLike | None, "a two-class model from train-tiles; only its positive tiles are kept"] = None,
     tissue: Annotated[
@@ -25,6 +28,7 @@ def extract(
     ] = "mask",
     outlines: Annotated[PathLike | None, "folder of outlines named after the slides; tile only inside them"] = None,
     outline_class: Annotated[Words, "the class of outlines to tile; repeatable (default: all)"] = (),
+    outline_frame: options.OutlineFrame = None,
     colour: Annotated[
         Literal["scanner", "srgb"], "take colours as stored, or convert them by the slide's ICC profile"
     ] = "scanner",
@@ -50,20 +54,23 @@ def extract(
     Finished slides are skipped when it is run again. A slide that fails is reported once the others are done.
     """
     from histoflow.cohorts.tables import read_table
+    from histoflow.outputs import Output
+    from histoflow.slides.companions import is_thumbnail_of_bag
     from histoflow.slides.finding import search_slides
-    from histoflow.slides.outlines import outline_files
-    from histoflow.slides.regions import Region
+    from histoflow.slides.regions import OutlineFolder, Region
     from histoflow.spread.shards import Shard
 
-    if table and Path(table).resolve() == Path(out, "manifest.csv").resolve():
-        raise HistoflowError(f"--out {out} would overwrite the table {table}; rename one of them")
     if outline_class and not outlines:
         raise HistoflowError("--outline-class needs --outlines")
     found, pictures = search_slides(as_paths(slides))
-    drawn = outline_files(as_paths(outlines)[0].absolute(), found) if outlines else {}
+    drawn = OutlineFolder(as_paths(outlines)[0].absolute(), outline_frame) if outlines else None
+    regions = dict.fromkeys(found if drawn else (), Region((), as_words(outline_class), outline_frame))
+    regions |= drawn.regions(found, as_words(outline_class)) if drawn else {}
     source = table_options.table_source(table, join, column, sheet)
     mpps = read_table(source, found).mpps() if source else {}
     part = Shard.parse(shard)
+    manifest = f"manifest{part.suffix}.csv"
+    output = Output(Path(out), "extract", [manifest], source.paths if source else (), [manifest])
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.extraction import Batching, Order, extract_all
@@ -71,17 +78,26 @@ def extract(
 
     placement, batching = Placement(device, jobs, ray), Batching(batch_size, workers)
     processor = placement.own_device
-    settings = {"tile_px": tile_px, "mpp": mpp, "tissue": tissue, "colour": colour, "outlined": bool(outlines)}
-    regions = {name: Region(drawn.get(name, ()), as_words(outline_class)) for name in found if outlines}
+    settings = {
+        "tile_px": tile_px,
+        "mpp": mpp,
+        "resize": resize,
+        "tissue": tissue,
+        "colour": colour,
+        "outlined": bool(outlines),
+    }
     orders = {name: Order(path, mpps.get(name), slide_mpp, regions.get(name)) for name, path in part.of(found).items()}
     # The thumbnails of an earlier run are no input, and other tasks of an array would make them vary.
-    skipped = {str(file): why for file, why in pictures.items() if not _is_output(file, Path(out))}
+    skipped = {
+        str(file): why
+        for file, why in pictures.items()
+        if not (is_thumbnail_of_bag(file) or _is_output(file, output.folder))
+    }
     with placement.workers() as pool:
         sources = make_sources(
-            as_words(backbone), as_words(weights), settings, input_px, stain, detector, full_precision
+            as_words(backbone), as_words(weights), settings, input_px, stain, detector, full_precision, output.folder
         )
-        manifest = Path(out).absolute() / f"manifest{part.suffix}.csv"
-        return extract_all(orders, part.of(skipped), sources, manifest, pool, processor, batching)
+        return extract_all(orders, part.of(skipped), sources, output, manifest, pool, processor, batching)
 
 
 def _is_output(file: Path, out: Path) -> bool:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -10,18 +11,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from histoflow.errors import HistoflowError, PartialFailureError, batch_failure, one_line
+from histoflow.errors import HistoflowError, PartialFailureError, batch_failure, listed, one_line
 from histoflow.features.bags import read_header
-from histoflow.features.folder import FeatureFolder, identify_slide, recipe_file
+from histoflow.features.folder import FeatureFolder, recipe_file
 from histoflow.features.pipeline import Extractor
+from histoflow.features.provenance import identify_slide
 from histoflow.features.sources import Source, read_source
 from histoflow.features.workers import single_threaded_workers
 from histoflow.files import remove_abandoned_writes
 from histoflow.hardware import pick_device
+from histoflow.outputs import Output, claim_folder
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
-from histoflow.slides.companions import PICTURE_SUFFIXES
 from histoflow.slides.finding import slide_id_of
+from histoflow.slides.formats import PICTURE_SUFFIXES
 from histoflow.slides.quality import GOOD, Quality
 from histoflow.slides.regions import Region
 from histoflow.slides.slide import Slide, scale_for
@@ -33,7 +36,7 @@ _EMPTY_ROW: Result = dict.fromkeys(("slide_id", "status", "tiles", "cause", "pat
 _WHOLE_FILES = {".svs", ".tif", ".tiff", ".ndpi", *PICTURE_SUFFIXES}
 _SMALL_BYTES = 4 * 2**20
 _SMALL_SLIDES_A_THREAD = 4
-_FLAG_COLUMNS = "slide_id", "quality", "sharpness", "darkness"
+_FLAG_COLUMNS = "slide_id", "quality", "sharpness", "darkness", "left_out"
 
 
 class Batching(NamedTuple):
@@ -54,23 +57,54 @@ def extract_all(
     slides: Mapping[str, Order],
     skipped: Mapping[str, str],
     sources: Sequence[Source],
-    manifest: Path,
+    output: Output,
+    manifest: str,
     workers: Workers,
     device: torch.device,
     batching: Batching,
 ) -> Result:
-    """The bags go beside the manifest. `skipped` has the cause by path, for pictures that are not slides."""
-    out = manifest.parent
+    """`skipped` has the cause by path, for files in the slides' folders that are not taken for slides."""
     names = [source.recipe.backbone for source in sources]
     if len(set(names)) < len(names) or len({source.recipe.key for source in sources}) < len(names):
         raise HistoflowError(f"the same backbone is named twice among {', '.join(names)}")
     # Where workers do the extracting this goes unused, but it refuses a bad input size before a slide is started.
     extractor = Extractor(sources, device, **batching._asdict())
-    folders = tuple(
-        _prepared(out / name if len(names) > 1 else out, source) for name, source in zip(names, sources, strict=True)
-    )
+    roots = [output.folder / name if len(names) > 1 else output.folder for name in names]
+    regions = (order.region for order in slides.values() if order.region)
+    choice = next(([region.classes, region.frame] for region in regions), None)
     started = time.perf_counter()
+    with ExitStack() as stack:
+        for root, source in zip(roots, sources, strict=True):
+            stack.enter_context(claim_folder(root, "extract", [source.recipe.key, choice]))
+        folders = tuple(map(_prepared, roots, sources))
+        rows = _rows_of_slides(slides, folders, extractor, workers, batching)
+    rows += [_EMPTY_ROW | {"status": "skipped", "cause": why, "path": path} for path, why in skipped.items()]
+    if skipped:
+        say(f"Not taken for slides, as {manifest} explains: {listed(Path(path).name for path in skipped)}")
+    # A task of an array leaves the others' manifests, and a whole run replaces them all.
+    with output.replacing() if manifest == "manifest.csv" else output.adding() as folder:
+        write_csv(folder / manifest, rows)
+    counts = Counter(row["status"] for row in rows)
+    failures = {row["slide_id"]: row["cause"] for row in rows if row["status"] == "failed"}
+    result = {
+        "features": [str(root) for root in roots],
+        "extracted": counts["extracted"],
+        "reused": counts["reused"],
+        "failed": failures,
+        "skipped": dict(skipped),
+        "flagged": [{key: row[key] for key in _FLAG_COLUMNS} for row in rows if row["quality"] not in (None, GOOD)],
+        "tiles": sum(row["tiles"] or 0 for row in rows),
+        "seconds": round(time.perf_counter() - started, 2),
+        "manifest": str(output.folder / manifest),
+    }
+    if failures:
+        raise PartialFailureError(batch_failure(list(failures.values()), len(slides), "slides"), result)
+    return result
 
+
+def _rows_of_slides(
+    slides: Mapping[str, Order], folders: Folders, extractor: Extractor, workers: Workers, batching: Batching
+) -> list[Result]:
     def account_for(numbered: tuple[int, str]) -> Result:
         number, slide_id = numbered
         order, label = slides[slide_id], f"[{number}/{len(slides)}] {slide_id}"
@@ -96,26 +130,7 @@ def extract_all(
             done |= zip(small, pool.map(account_for, small), strict=True)
     rest = [each for each in numbered if each not in done]
     done |= zip(rest, workers.each(account_for, rest), strict=True)
-    rows = [done[each] for each in numbered]
-    rows += [_EMPTY_ROW | {"status": "skipped", "cause": why, "path": path} for path, why in skipped.items()]
-    if skipped:
-        say(f"{len(skipped)} picture(s) were not taken for slides; {manifest.name} says why")
-    write_csv(manifest, rows)
-    counts = Counter(row["status"] for row in rows)
-    failures = {row["slide_id"]: row["cause"] for row in rows if row["status"] == "failed"}
-    result = {
-        "features": [str(folder.root) for folder in folders],
-        "extracted": counts["extracted"],
-        "reused": counts["reused"],
-        "failed": failures,
-        "flagged": [{key: row[key] for key in _FLAG_COLUMNS} for row in rows if row["quality"] not in (None, GOOD)],
-        "tiles": sum(row["tiles"] or 0 for row in rows),
-        "seconds": round(time.perf_counter() - started, 2),
-        "manifest": str(manifest),
-    }
-    if failures:
-        raise PartialFailureError(batch_failure(list(failures.values()), len(slides), "slides"), result)
-    return result
+    return [done[each] for each in numbered]
 
 
 def _is_small(path: Path) -> bool:
@@ -157,13 +172,13 @@ def _extract_one(order: Order, folders: Folders, extractor: Extractor, label: st
     mpp = scale_for(path, order.mpp, order.mpp_if_unstated)
     try:
         outlines = region.digest if region else None
-        outdated = [folder for folder in folders if not folder.reuse(path, mpp, outlines)]
+        outdated = [folder for folder in folders if not folder.reuse(path, mpp, region)]
         identity = identify_slide(path) | ({"outlines_digest": outlines} if outlines else {}) if outdated else {}
     except OSError as error:
         raise HistoflowError(f"{path}: cannot be read: {one_line(error)}") from error
     for folder in outdated:
         if kept := folder.set_aside(slide_id):
-            say(f"{label}: its bag was made from another slide, recipe or outline, and is moved to {kept}")
+            say(f"{label}: its bag was made from another slide, recipe, mask or outline, and is moved to {kept}")
     if outdated:
         with Slide(path, mpp) as slide, progress_bar(label) as report:
             within = region.area(slide) if region else None

@@ -69,7 +69,9 @@ class Problem:
 
     def seen(self, patients: Sequence[Patient]) -> Seen:
         digests = {name: {s: bags.digests[s] for s in slides_of(patients)} for name, bags in self.bags.items()}
-        return Seen(patients=list(dict.fromkeys(patient.owner for patient in patients)), bag_digests=digests)
+        owners = list(dict.fromkeys(patient.owner for patient in patients))
+        unnamed = {target.name: target.unnamed for target in self.question.targets if target.unnamed}
+        return Seen(patients=owners, bag_digests=digests, unnamed_labels=unnamed)
 
     def _fit_member(self, name: str, split: Split, run: Run, label: str) -> Model:
         bags = self.bags[name]

@@ -1,6 +1,5 @@
 """Reading and checking a cohort before any long work starts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,20 +11,10 @@ from histoflow.cohorts.question import Asked, Question, read_question, site_colu
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import read_table
-from histoflow.errors import HistoflowError, listed
+from histoflow.errors import listed
 from histoflow.features.finding import find_bags
 from histoflow.files import digest_of
 from histoflow.progress import say
-
-SCORE_TABLES = (
-    "predictions.csv",
-    "subgroups.csv",
-    "shortcuts.csv",
-    "consistency.csv",
-    "attention.csv",
-    "risk_groups.csv",
-)
-_OUTPUT_TABLES = (*SCORE_TABLES, "split.csv", "folds.csv")
 
 
 @dataclass(frozen=True)
@@ -54,7 +43,9 @@ class Bagged:
 def read_bagged(table: TableSource | Path, folders: Sequence[Path]) -> Bagged:
     files = {folder.absolute(): find_bags(folder) for folder in folders}
     available = list(files.values())
-    return Bagged(join_cohort(read_table(table, set().union(*available)), available, folders), files)
+    cohort = join_cohort(read_table(table, set().union(*available)), available, folders)
+    cohort.table.require_known_patients()
+    return Bagged(cohort, files)
 
 
 def cohort_digest(patients: Sequence[Patient], bags: Sequence[BagSet]) -> str:
@@ -91,15 +82,3 @@ def report_exclusions(excluded: Mapping[str, Sequence[str]]) -> dict[str, int]:
     for reason, ids in excluded.items():
         say(f"Left out, {reason}: {len(ids):,} ({listed(ids, 3)})")
     return {reason: len(ids) for reason, ids in excluded.items()}
-
-
-def check_out_folder(out: Path | None, *tables: Path) -> None:
-    """Before training, so that hours of it do not end in a folder that cannot be written."""
-    if out is None:
-        return
-    for table in tables:
-        if table.resolve() in [(out / name).resolve() for name in _OUTPUT_TABLES]:
-            raise HistoflowError(f"--out {out} would overwrite the table {table}; choose another folder")
-    existing = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise HistoflowError(f"--out {out}: {existing} is not a folder that can be written to")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from histoflow.cohorts.cohort import Cohort, Patient
+from histoflow.cohorts.cohort import Cohort, Patient, patient_count
 from histoflow.cohorts.question import Question
 from histoflow.cohorts.splits import Split
 from histoflow.inference.answers import Answers
@@ -14,6 +14,7 @@ from histoflow.inference.ensemble import combine
 from histoflow.inference.model import Model
 from histoflow.inference.shortcuts import find_shortcuts
 from histoflow.nets.predictor import Predictor
+from histoflow.outputs import Output
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
 from histoflow.spread.placement import Placement
@@ -44,12 +45,12 @@ def open_problem(
 
 
 def run_training(
-    problem: Problem, cohort: Cohort, split: Split, *, model: str, name: str | None, by: list[str], out: Path | None
+    problem: Problem, cohort: Cohort, split: Split, *, model: str, name: str | None, by: list[str], out: Output | None
 ) -> Result:
     parts = {patient.id: part for part, patients in split.parts().items() for patient in patients}
     question, subgroups = problem.question, read_subgroups(cohort.table, by)
     with _job("train", problem, cohort, parts, model, name) as (run, dataset, result):
-        result["patients"] = {part: len(patients) for part, patients in split.parts().items()}
+        result["patients"] = {part: patient_count(patients) for part, patients in split.parts().items()}
         run.log_params("patients", result["patients"])
         fitted = problem.fit(split, run, Path(model).stem)
         tables = {"split.csv": assignment_rows(cohort, question, "split", parts, by)}
@@ -75,13 +76,13 @@ def run_crossval(
     model: str,
     name: str | None,
     by: list[str],
-    out: Path | None,
+    out: Output | None,
 ) -> Result:
     folds = {patient.id: fold for fold, split in splits.items() for patient in split.test}
     question, details = problem.question, {"fold": folds} | read_subgroups(cohort.table, by)
     with _job("crossval", problem, cohort, folds, model, name) as (run, dataset, result):
-        result |= {"patients": len(folds)}
-        run.log_params("patients", {"all": len(folds), "folds": len(splits)})
+        result |= {"patients": patient_count(cohort.patients)}
+        run.log_params("patients", {"all": result["patients"], "folds": len(splits)})
 
         def run_fold(fold: str) -> tuple[Model, list[Answers], Result]:
             with run.child(f"fold {fold}") as child:
@@ -89,7 +90,7 @@ def run_crossval(
                 found = answers_for(fitted, problem.bags, splits[fold].test)
                 metrics = flat_metrics(predictions_for(fitted, splits[fold].test, found, {}).scores())
                 child.log_metrics(metrics)
-            return fitted, found, {"patients": len(found), "metrics": metrics}
+            return fitted, found, {"patients": patient_count(splits[fold].test), "metrics": metrics}
 
         models, by_fold, summaries = zip(*problem.workers.each(run_fold, splits), strict=True)
         result["folds"] = dict(zip(splits, summaries, strict=True))
@@ -116,7 +117,8 @@ def _job(
     task = describe_task(problem.question.targets, problem.question.covariates)
     title = f"{kind} {name or ','.join(target.name for target in problem.question.targets)} ({Path(model).stem})"
     result = task | {"excluded": report_exclusions(cohort.excluded)}
-    with open_store() as store, job_run(store, title, [kind, digest, assignment, problem.identity]) as run:
+    identity = [kind, digest, assignment, problem.identity]
+    with open_store() as store, job_run(store, title, identity, registers=bool(name)) as run:
         settings = {
             "command": kind,
             "model": model,

@@ -41,19 +41,22 @@ Positive = Annotated[str | None, "which of two classes counts as positive"]
 Settings = Annotated[Words, "fix a model setting, as in max_epochs=20; repeatable"]
 SEEDS = Interval(ge=0, lt=2**32)
 Seed = Annotated[int, SEEDS, "seeds the split, the weights and the search"]
-TilePx = Annotated[int, Interval(ge=16, le=8192), "a tile's side in pixels at --mpp"]
-Mpp = Annotated[float, Interval(ge=0.05, le=20), "microns per pixel of the tiles"]
+TilePx = Annotated[int | None, Interval(ge=16, le=8192), "a tile's side in pixels at --mpp (default: the backbone's)"]
+Mpp = Annotated[float | None, Interval(ge=0.05, le=20), "microns per pixel of the tiles (default: the backbone's)"]
 SlideMpp = Annotated[
     float | None, Interval(ge=0.05, le=10), "microns per pixel of the slides that state none, such as PNG files"
 ]
 Stain = Annotated[Literal["none", "macenko"], "stain normalisation: none or macenko"]
+OutlineFrame = Annotated[
+    Literal["scanned", "whole"] | None,
+    "outlines count from the scanned area's corner, or the whole image's (default: scanned for JSON, else whole)",
+]
 Weights = Annotated[Words, "a backbone's local weights, as FILE or, with several backbones, NAME=FILE; repeatable"]
 Device = Annotated[str, "auto, cpu, cuda or cuda:N"]
 Jobs = Annotated[int | None, Interval(ge=1, le=1024), "processes that share this machine's cores and GPUs"]
 Ray = Annotated[str | None, "spread the work over the Ray cluster at this HOST:PORT, or auto"]
 Uri = Annotated[PathLike, "models:/NAME/VERSION, models:/NAME@ALIAS, or a model's folder"]
 
-SHEET_SUFFIXES = (".csv", ".xlsx")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -91,11 +94,11 @@ def as_words(words: Words) -> list[str]:
     return [words] if isinstance(words, str) else list(words)
 
 
-def check_out_file(out: PathLike, *tables: PathLike | None, suffixes: Sequence[str] = (".csv",)) -> None:
-    if Path(out).suffix.lower() not in suffixes or Path(out).is_dir():
+def check_out_name(out: PathLike, suffixes: Sequence[str] = (".csv",)) -> Path:
+    path = Path(out).expanduser().absolute()
+    if path.suffix.lower() not in suffixes or path.is_dir():
         raise HistoflowError(f"--out {out}: name a {' or '.join(suffixes)} file")
-    if Path(out).resolve() in (Path(table).resolve() for table in tables if table):
-        raise HistoflowError(f"--out {out} would overwrite the table; choose another file")
+    return path
 
 
 def check_model_name(name: str | None) -> None:

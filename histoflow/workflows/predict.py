@@ -5,7 +5,7 @@ from typing import Annotated
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options, table_options
-from histoflow.workflows.options import PathLike, Paths, Result, as_paths, check_out_file, command
+from histoflow.workflows.options import PathLike, Paths, Result, as_paths, command
 
 
 @command
@@ -28,8 +28,13 @@ def predict(
     A patient with a slide that fails gets no prediction, and is reported once the others are done.
     """
     paths = as_paths(inputs)
-    tables = [*([table] if table else ()), *(as_paths(join) if join else ())]  # a Cox model's joins need no --table
-    check_out_file(out, *paths, *tables, suffixes=options.SHEET_SUFFIXES)
+    tables = [
+        *([Path(table)] if table else ()),
+        *(as_paths(join) if join else ()),
+    ]  # a Cox model's joins need no --table
+    from histoflow.workflows.result_files import SheetFile
+
+    file = SheetFile(out, [*paths, *tables])
     if absent := [path for path in paths if not path.exists()]:
         raise HistoflowError(f"{absent[0]}: no such file or folder")
 
@@ -47,8 +52,8 @@ def predict(
             raise HistoflowError(f"{uri}: this model gives the lymphocyte index; use `histoflow til`")
         if isinstance(model, CoxModel):
             source = table_options.table_source(paths[0], [*paths[1:], *tables], column, sheet)
-            return run_cox_prediction(model, located, source, Path(out))
+            return run_cox_prediction(model, located, source, file)
         if model.config.unit == "tile":
-            return run_tile_prediction(model, located, paths, Path(out))
+            return run_tile_prediction(model, located, paths, file)
         cases = find_cases(paths, table_options.table_source(table, join, column, sheet), slide_mpp)
-        return run_prediction(model, located, cases, Path(out))
+        return run_prediction(model, located, cases, file)

@@ -16,23 +16,25 @@ from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.tiles import classify_tiles
 from histoflow.progress import progress_bar, say
-from histoflow.reports.files import write_sheet
 from histoflow.slides.finding import find_files
 from histoflow.tracking.models import Located
 from histoflow.workflows.cases import Cases, load_slide
 from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
+from histoflow.workflows.result_files import SheetFile
 
 A = TypeVar("A")
+WriteRows = Callable[[list[Result]], str | None]
+"""Saves the rows, if there are any, in place of earlier ones, and returns the file's path."""
 
 
-def run_prediction(model: Model, located: Located, cases: Cases, out: Path) -> Result:
+def run_prediction(model: Model, located: Located, cases: Cases, out: SheetFile) -> Result:
     def predict_one(patient: str, covariates: Mapping[str, object]) -> Answers:
         return model.answer(
             Case.of([load_slide(model, cases, slide).bags for slide in cases.patients[patient]], covariates)
         )
 
-    return predict_patients(model, located, cases, predict_one, out, dict)
+    return predict_patients(model, located, cases, predict_one, out.write, dict)
 
 
 def predict_patients(
@@ -40,14 +42,12 @@ def predict_patients(
     located: Located,
     cases: Cases,
     predict_one: Callable[[str, Mapping[str, object]], Answers],
-    out: Path | None,
+    write: WriteRows | None,
     finish: Callable[[], Result],
 ) -> Result:
     """`finish` runs after the last patient, whether or not some failed, and adds to the result."""
     labels, covariates = list(map(cases.labels, model.config.targets)), cases.covariates(model.config.covariates)
     excluded, imputed = report_exclusions(cases.excluded), {}
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
 
     def checked(patient: str) -> Answers:
         try:
@@ -63,17 +63,17 @@ def predict_patients(
         columns = [None if own is None else [own.get(patient) for patient in found] for own in labels]
         predictions = CohortPredictions.of(model.config, list(found), stacked(list(found.values())), columns, details)
         rows = predictions.rows()
-    return _unless_failed(_written(rows, located, out) | {"excluded": excluded} | finish(), failures)
+    return _unless_failed(_written(rows, located, write) | {"excluded": excluded} | finish(), failures)
 
 
-def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: Path) -> Result:
+def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: SheetFile) -> Result:
     files = find_files(paths, IMAGE_SUFFIXES)
     tiles = [Tile(file, str(file), slide) for file, slide in zip(files, slides_by_name(files), strict=True)]
     predictions = CohortPredictions.of(model.config, [tile.name for tile in tiles], classify_tiles(model, tiles))
-    return _written(replace(predictions, id_column="tile").rows(), located, out)
+    return _written(replace(predictions, id_column="tile").rows(), located, out.write)
 
 
-def run_cox_prediction(model: CoxModel, located: Located, source: TableSource, out: Path) -> Result:
+def run_cox_prediction(model: CoxModel, located: Located, source: TableSource, out: SheetFile) -> Result:
     table = read_records(source, model.terms[0].name)
     columns = {t.name: t.read_pooled(table) if t.name == model.marker else t.read(table) for t in model.terms}
 
@@ -85,14 +85,12 @@ def run_cox_prediction(model: CoxModel, located: Located, source: TableSource, o
 
     found, failures = _each(sorted(set(table.patient_ids)), predict_one)
     rows = [{"patient_id": patient} | answer for patient, answer in found.items()]
-    return _unless_failed(_written(rows, located, out), failures)
+    return _unless_failed(_written(rows, located, out.write), failures)
 
 
-def _written(rows: list[Result], located: Located, out: Path | None) -> Result:
+def _written(rows: list[Result], located: Located, write: WriteRows | None) -> Result:
     rows = [row | {"model_id": located.model_id} for row in rows]
-    if rows and out:
-        write_sheet(out, rows)
-    return {"model_uri": located.pinned_uri, "predictions": rows, "out": str(out.absolute()) if rows and out else None}
+    return {"model_uri": located.pinned_uri, "predictions": rows, "out": write(rows) if write else None}
 
 
 def _unless_failed(result: Result, failures: Mapping[str, str]) -> Result:

@@ -1,6 +1,6 @@
 """Putting a job's model, scores and files into its run, and into the user's folder."""
 
-import json
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,26 +9,24 @@ from typing import Any
 
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
-from histoflow.files import replace_files, write_json
+from histoflow.files import write_json
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.kinds import AnyModel, takes
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.shortcuts import shortcut_sentence
+from histoflow.outputs import Output
 from histoflow.reports.files import flat_metrics, write_csv
 from histoflow.reports.model_card import headline, model_card
-from histoflow.reports.score_plots import PLOTS, save_plots
+from histoflow.reports.score_plots import save_plots
 from histoflow.stats.bootstrap import Estimate
 from histoflow.stats.calibration import RiskCut
 from histoflow.tracking.models import log_model
 from histoflow.tracking.registry import register
 from histoflow.tracking.runs import Dataset, Run, safe_key
 from histoflow.tracking.seen import log_held_out
-from histoflow.workflows.inputs import SCORE_TABLES
 from histoflow.workflows.options import Result
 from histoflow.workflows.scoring import subgroup_scores
-
-_WRITTEN = ".histoflow-files.json"
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ def publish_model(
     return result | {"model_uri": f"models:/{name}/{version}", "name": name, "version": version}
 
 
-def publish_findings(run: Run, findings: Findings, out: Path | None, *, tsne: bool = False) -> Result:
+def publish_findings(run: Run, findings: Findings, out: Output | None, *, tsne: bool = False) -> Result:
     metrics, tables = flat_metrics(findings.scores), {**findings.tables, "shortcuts.csv": findings.shortcuts}
     result: Result = {}
     if findings.predictions:
@@ -82,12 +80,13 @@ def publish_findings(run: Run, findings: Findings, out: Path | None, *, tsne: bo
                 write_csv(folder / file, rows)
         run.log_folder(folder)
         if out:
-            _replace_results(out, folder)
+            with out.replacing() as staging:
+                shutil.copytree(folder, staging, dirs_exist_ok=True)
     result |= {"metrics": metrics, "shortcuts": list(findings.shortcuts)}
     result["findings"] = [shortcut_sentence(row, findings.group) for row in findings.shortcuts if row["flagged"]]
     if result["findings"]:
         run.set_tag("histoflow.shortcuts", " ".join(result["findings"])[:4000])
-    return result | {"run_id": run.id} | ({"out": str(out.absolute())} if out else {})
+    return result | {"run_id": run.id} | ({"out": str(out.folder)} if out else {})
 
 
 def describe_task(targets: Sequence[Target], covariates: Sequence[Covariate] = ()) -> Result:
@@ -99,7 +98,7 @@ def describe_task(targets: Sequence[Target], covariates: Sequence[Covariate] = (
         result |= {"positive_class": first.classes[1]} if len(first.classes) == 2 else {}
     extras = {
         "event": next((target.event for target in targets if target.event), None),
-        "merged_into_others": {target.name: target.merged for target in targets if target.merged},
+        "merged_into_others": {target.name: target.rare_labels for target in targets if target.rare_labels},
         "covariates": {each.name: each.levels for each in covariates},
     }
     return result | {key: value for key, value in extras.items() if value}
@@ -117,12 +116,3 @@ def describe_calibration(config: ModelConfig) -> Result:
         rows[-1] |= {"temperature": getattr(own, "temperature", None)}
         rows[-1] |= {"threshold": getattr(own, "threshold", None) if len(target.classes) == 2 else None}
     return {"calibration": rows}
-
-
-def _replace_results(out: Path, folder: Path) -> None:
-    """Only files of the names that jobs write are removed."""
-    earlier = [*SCORE_TABLES, "metrics.json", "reader.csv", *(f"{name}.png" for name in PLOTS)]
-    if (out / _WRITTEN).is_file():
-        earlier += {file.name for file in out.glob("*.png")} & set(json.loads((out / _WRITTEN).read_bytes()))
-    replace_files(out, earlier, folder)
-    write_json(out / _WRITTEN, sorted(file.name for file in folder.iterdir()))

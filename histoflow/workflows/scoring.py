@@ -79,7 +79,7 @@ def subgroup_scores(predictions: CohortPredictions) -> dict[str, Result]:
     for column in (name for name in predictions.parts[0].details if name.startswith("subgroup")):
         for value, group in predictions.grouped_by(column).items():
             name = value if column == "subgroup" else f"{column.removeprefix('subgroup_')}: {value}"
-            found[name] = {"patients": len(group), "metrics": flat_metrics(group.scores())}
+            found[name] = {"patients": group.parts[0].patient_count, "metrics": flat_metrics(group.scores())}
     return found
 
 

@@ -28,6 +28,7 @@ def study(
     outlines: Annotated[
         PathLike | None, "folder of outlines, to score attention against or to cut TIL tiles by"
     ] = None,
+    outline_frame: options.OutlineFrame = None,
     development: Annotated[Words, "the cohort to train on; the table's other cohorts are external. Repeatable"] = (),
     name: Annotated[str | None, "the start of every registered model's name"] = None,
     weights: options.Weights = (),
@@ -59,6 +60,7 @@ def study(
         "group": group,
         "by": as_words(by),
         "outlines": outlines and Path(outlines).absolute(),
+        "outline_frame": outline_frame,
         "development": as_words(development),
         "name": name,
         "weights": as_words(weights),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from histoflow.errors import HistoflowError
 from histoflow.workflows import options, table_options
-from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_out_file, command
+from histoflow.workflows.options import PathLike, Paths, Result, Words, as_paths, as_words, check_out_name, command
 
 
 @command
@@ -20,6 +20,7 @@ def til(
     ] = None,
     manual: Annotated[str | None, "a column of manual densities, to correlate the index with"] = None,
     outlines: Annotated[PathLike | None, "folder of lymphocyte outlines, to score attention against"] = None,
+    outline_frame: options.OutlineFrame = None,
     outlined: Annotated[Words, "the class of outline that is lymphocytes, if that is not plain; repeatable"] = (),
     slide_mpp: options.SlideMpp = None,
     join: table_options.Join = (),
@@ -32,24 +33,29 @@ def til(
     Finished slides are skipped when it is run again. A slide that fails is reported once the others are done.
     """
     source = table_options.table_source(table, join, column, sheet)
-    check_out_file(out, *source.paths if source else ())
+    file = check_out_name(out)
     if (by or manual) and not table:
         raise HistoflowError("--by and --manual name columns of --table")
 
     from histoflow.workflows.slide_batch import SlideBatch
 
     batch = SlideBatch.read(as_paths(slides), source, slide_mpp)
+    batch = batch.by_patient()
 
     from histoflow.hardware import pick_device
     from histoflow.inference.kinds import load_any
     from histoflow.inference.til_model import TilModel
+    from histoflow.slides.regions import OutlineFolder
     from histoflow.tracking.models import locate_model
     from histoflow.workflows.til_agreement import Standards
-    from histoflow.workflows.til_scanning import run_til
+    from histoflow.workflows.til_scanning import run_til, til_output
 
+    output = til_output(file, source.paths if source else ())
     with locate_model(str(uri)) as located:
         model = load_any(located.folder, pick_device(device))
         if not isinstance(model, TilModel):
             raise HistoflowError(f"{uri}: not a two-stage model; `train-tiles --lesion-model` makes one")
-        standards = Standards.read(model, batch, by, manual, Path(outlines) if outlines else None, as_words(outlined))
-        return run_til(model, located, batch, standards, Path(out).absolute())
+        drawn = OutlineFolder(Path(outlines), outline_frame) if outlines else None
+        standards = Standards.read(model, batch, by, manual, drawn, as_words(outlined))
+        with output.claimed():
+            return run_til(model, located, batch, standards, output, file)

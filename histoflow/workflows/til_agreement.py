@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,20 +11,24 @@ from shapely.geometry.base import BaseGeometry
 
 from histoflow.cohorts.labels import order_classes
 from histoflow.cohorts.outlined import areas_of_class
+from histoflow.errors import HistoflowError
 from histoflow.inference.grad_cam import GradCam
 from histoflow.inference.til_model import Scan, TilModel
 from histoflow.reports.files import flat_metrics, write_csv
 from histoflow.reports.pages import p_value
 from histoflow.reports.plots import with_interval
 from histoflow.reports.til_plots import save_index_against, save_index_by_group
-from histoflow.slides.outlines import outline_files, read_slide_outlines
+from histoflow.slides.outlines import class_areas
+from histoflow.slides.regions import Ground, OutlineFolder
 from histoflow.slides.slide import Slide
 from histoflow.stats.bootstrap import estimate, resample_mean
 from histoflow.stats.groups import correlation, kruskal_and_tukey
+from histoflow.tracking.seen import read_seen
+from histoflow.tracking.store import open_store
 from histoflow.workflows.options import Result
 from histoflow.workflows.slide_batch import SlideBatch
 
-TABLES = ("grades.csv", "tukey.csv", "attention.csv", "agreement.csv")
+AGREEMENT_FILES = ("grades.csv", "tukey.csv", "attention.csv", "agreement.csv", "grades.png", "manual.png")
 _LYMPHOCYTES = re.compile(r"tils?|lymphocytes?|immune cells")
 
 
@@ -45,24 +50,24 @@ class Standards:
         batch: SlideBatch,
         by: str | None,
         manual: str | None,
-        outlines: Path | None,
+        outlines: OutlineFolder | None,
         names: list[str],
     ) -> "Standards":
         """Before any slide is scanned, so that a fault in them costs no time."""
         table, drawn = batch.table, {}
-        for slide, files in (outline_files(outlines, batch.files) if outlines else {}).items():
-            with Slide(batch.files[slide], 1.0) as opened:
-                drawn[slide] = read_slide_outlines(files, opened.scanned_corner)
-        areas = areas_of_class(drawn, names, _LYMPHOCYTES, f"{outlines}: say with --outlined") if outlines else {}
+        for slide, region in (outlines.regions(batch.files) if outlines else {}).items():
+            with Slide(batch.files[slide], batch.scale(slide, batch.files[slide])) as opened:
+                drawn[slide] = class_areas(region.shapes(Ground.of(opened)))
+        areas = areas_of_class(drawn, names, _LYMPHOCYTES, f"{outlines.path}: say with --outlined") if outlines else {}
         grades = table.subgroups(by) if table and by else {}
         densities = table.means(manual) if table and manual else {}
         seen = {patient for patient, part in ((table and table.splits()) or {}).items() if part != "test"}
+        learnt = _names_in_training(model)
+        seen |= {p for p, slides in batch.patients.items() if learnt & {name.casefold() for name in (p, *slides)}}
         return cls(batch, by, grades, manual, densities, areas, GradCam(model) if outlines else None, seen)
 
     def compared(self, patients: Sequence[Result], scans: Mapping[str, Scan], folder: Path) -> Result:
-        """A patient counts once: if the index is defined, and no split column says that it was trained on."""
-        for name in (*TABLES, "grades.png", "manual.png"):
-            (folder / name).unlink(missing_ok=True)
+        """A patient counts once: if the index is defined, and neither stage was trained on them."""
         known = [row for row in patients if row["til_index"] is not None and row["patient_id"] not in self.seen]
         found = self._by_grade(known, folder)
         metrics = self._against_manual(known, folder) | self._against_outlines(scans, folder)
@@ -124,3 +129,11 @@ class Standards:
         return flat_metrics(
             {k: estimate(resample_mean(np.array([row[k] for row in rows]), ids)) for k in ("iou", "dice")}
         )
+
+
+def _names_in_training(model: TilModel) -> set[str]:
+    """The patients and slides whose tiles a stage learnt from, as far as this store lists them."""
+    runs, lists = [*model.lesion.config.training_runs, *model.til.config.training_runs], []
+    with suppress(HistoflowError), open_store(create=False) as store:  # a model's folder needs no store
+        lists = [seen for run in runs for seen in read_seen(store, [run]) or ()]
+    return {name.casefold() for seen in lists for name in seen.patients}

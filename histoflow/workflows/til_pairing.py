@@ -13,11 +13,9 @@ from histoflow.inference.model import Model
 from histoflow.inference.stain_quality import stain_limits
 from histoflow.inference.til_model import TilConfig, TilModel
 from histoflow.inference.tiles import tile_recipe
-from histoflow.progress import say
 from histoflow.slides.quality import stain_strengths
 from histoflow.slides.stain import sampled_places
 from histoflow.workflows.recipes import require_span
-from histoflow.workflows.tile_candidates import GASTRIC_MPP, GASTRIC_TILE_PX
 
 _NON_LESION = re.compile(r"(non|no|not)[ _-]?(lesion|tumou?r)|normal|outside")
 _STAIN_SAMPLE = 500
@@ -53,10 +51,7 @@ class LesionStage:
             require_span(self.uri, own, tile_px * mpp)
         if mpp or (own.mpp and own.tile_px == tile_px):
             return tile_px, float(mpp or own.mpp or 0)
-        if own.mpp or tile_px != GASTRIC_TILE_PX:
-            raise HistoflowError("give the tiles' microns per pixel with --mpp, so that slides can be cut like them")
-        say(f"With no --mpp, these {tile_px} px tiles are taken to be the G-AI-TIL paper's, at {GASTRIC_MPP} mpp")
-        return tile_px, GASTRIC_MPP
+        raise HistoflowError("give the tiles' microns per pixel with --mpp, so that slides can be cut like them")
 
     def paired(self, til: Model, geometry: tuple[int, float], tiles: Sequence[LabelledTile]) -> TilModel:
         sample = (tiles[place] for place in sampled_places(len(tiles), _STAIN_SAMPLE))

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
+from histoflow.cohorts.disclosure import MIN_PATIENTS
 from histoflow.cohorts.targets import Target
 from histoflow.cohorts.tile_folders import LabelledTile
 from histoflow.features.backbones import OWN_BODIES, Backbone
@@ -27,7 +28,7 @@ from histoflow.nets.predictor import Predictor
 from histoflow.slides.stain import sampled_places
 from histoflow.stats.calibration import fit_calibration
 from histoflow.stats.metrics import youden_threshold
-from histoflow.stats.novelty import MOST_CASES, Novelty, fit_novelty
+from histoflow.stats.novelty import MOST_CASES, Novelty, fit_novelty, with_rare_classes_pooled
 from histoflow.tracking.runs import Run
 from histoflow.training.fitter import Fitter
 from histoflow.training.settling import recentre
@@ -128,8 +129,7 @@ def _novelty(
     head: Predictor, features: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], parts: Parts
 ) -> Novelty:
     steps = {part: -(-len(own) // MOST_CASES) for part, own in features.items()}
-    return fit_novelty(
-        head.standardised(np.concatenate([features[part][::step] for part, step in steps.items()])),
-        np.concatenate([labels[part][::step] for part, step in steps.items()]),
-        [tile.group for part, step in steps.items() for tile in parts[part][::step]],
-    )
+    points = head.standardised(np.concatenate([features[part][::step] for part, step in steps.items()]))
+    classes = np.concatenate([labels[part][::step] for part, step in steps.items()])
+    groups = [tile.group for part, step in steps.items() for tile in parts[part][::step]]
+    return fit_novelty(points, with_rare_classes_pooled(points, classes, groups, MIN_PATIENTS), groups)

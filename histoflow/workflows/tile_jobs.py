@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +15,11 @@ from histoflow.features.images import image_side
 from histoflow.files import digest_of
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.kinds import AnyModel
+from histoflow.outputs import Output
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
 from histoflow.tracking.runs import Run, job_run
+from histoflow.tracking.seen import Seen, log_seen
 from histoflow.tracking.store import open_store
 from histoflow.training.loop import merit
 from histoflow.workflows.inputs import report_exclusions
@@ -57,7 +58,7 @@ def run_tile_training(
     design: Design,
     *,
     name: str | None,
-    out: Path | None,
+    out: Output | None,
     lesion: LesionStage | None = None,
 ) -> Result:
     tiles, classes = with_classes(found, design.positive)
@@ -75,7 +76,8 @@ def run_tile_training(
     result["tiles"] = {"all": len(tiles)} if design.folds else {part: len(own) for part, own in splits[0].items()}
     result["groups"] = {} if design.folds else {part: len({t.group for t in own}) for part, own in splits[0].items()}
     identity = [digest, classes, job.trials, job.seed, settings]
-    with open_store() as store, job_run(store, f"train-tiles {name or found.root.name}", identity) as run:
+    title = f"train-tiles {name or found.root.name}"
+    with open_store() as store, job_run(store, title, identity, registers=bool(name)) as run:
         names = [each.name for each in job.candidates]
         run.log_params("job", {"command": "train-tiles", "models": names, "trials": job.trials, "seed": job.seed})
         run.log_params("data", task | {"digest": digest, "grouped_by": found.grouped_by} | result["tiles"])
@@ -96,7 +98,9 @@ def run_tile_training(
             return result
         run.log_metrics({f"fusion_weight_{branch}": weight for branch, weight in result["fusion_weights"].items()})
         fitted = best.fits[0].model
-        fitted.config = fitted.config.model_copy(update={"non_lesion": non_lesion})
+        fitted.config = fitted.config.model_copy(update={"non_lesion": non_lesion, "training_runs": [run.id]})
+        learnt = {name for part in ("train", "val") for t in splits[0][part] for name in (t.group, t.slide) if name}
+        log_seen(run, Seen(patients=sorted(learnt), bag_digests={}))
         result["threshold"] = fitted.config.threshold(0) if len(classes) == 2 else None
         model: AnyModel = lesion.paired(fitted, geometry, splits[0]["train"]) if lesion and geometry else fitted
         details = best.findings.predictions.parts[0].details

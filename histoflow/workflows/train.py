@@ -1,7 +1,5 @@
 """`train`: one model on one split."""
 
-from pathlib import Path
-
 from histoflow.workflows import options, table_options
 from histoflow.workflows.options import Result, as_paths, as_words, check_model_name, command
 
@@ -43,7 +41,8 @@ def train(
     from histoflow.cohorts.question import Asked, survival_target
     from histoflow.cohorts.splits import split_cohort
     from histoflow.training.variants import load_variant
-    from histoflow.workflows.inputs import check_out_folder, read_bagged
+    from histoflow.workflows.inputs import read_bagged
+    from histoflow.workflows.result_files import scores_output
 
     check_model_name(name)
     variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
@@ -53,11 +52,10 @@ def train(
         Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
     )
     cohort, split = split_cohort(cohort, seed)
-    folder = Path(out) if out else None
-    check_out_folder(folder, *source.paths)
+    output = scores_output(out, source.paths, "split.csv")
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.jobs import open_problem, run_training
 
     with open_problem(data, cohort, question, variant, trials, seed, Placement(device, jobs, ray)) as problem:
-        return run_training(problem, cohort, split, model=model, name=name, by=as_words(by), out=folder)
+        return run_training(problem, cohort, split, model=model, name=name, by=as_words(by), out=output)

@@ -24,9 +24,8 @@ def train_tiles(
     positive: Annotated[Words, "the class to detect, against all the others; repeatable"] = (),
     non_lesion: Annotated[Words, "a lesion model's class that is no lesion; repeatable"] = (),
     lesion_model: Annotated[PathLike | None, "join the result to this lesion model, as a model for `til`"] = None,
-    outlines: Annotated[
-        PathLike | None, "folder of QuPath, ASAP, ImageScope or HALO outlines, named after the slides"
-    ] = None,
+    outlines: Annotated[PathLike | None, "folder of outlines, named after the slides"] = None,
+    outline_frame: options.OutlineFrame = None,
     outside: Annotated[str | None, "the class of tissue outside every outline"] = None,
     ignore: Annotated[Words, "a class of outline to pass over; repeatable"] = (),
     table: Annotated[PathLike | None, "tiles' path and group; with --outlines, slide_id and patient_id"] = None,
@@ -35,7 +34,9 @@ def train_tiles(
     test_share: Annotated[float, Interval(ge=0.1, le=0.5), "the share of groups to test, in tenths"] = 0.1,
     folds: Annotated[int | None, Ge(2), "cross-validate in this many folds, and keep no model"] = None,
     tile_px: Annotated[
-        int | None, Interval(ge=16, le=8192), "with --outlines, a tile's side (default: 512; for lesions and TILs, 299)"
+        int | None,
+        Interval(ge=16, le=8192),
+        "with --outlines, a tile's side (default: the backbone's; for lesions and TILs, 299)",
     ] = None,
     mpp: Annotated[
         float | None, Interval(ge=0.05, le=20), "the tiles' microns per pixel (with --outlines: 0.5, or 0.24)"
@@ -58,7 +59,7 @@ def train_tiles(
     Tiles are split 8:1:1 with each slide whole. Of several models, the best on the validation tiles is kept.
     """
     from histoflow.cohorts.tile_folders import read_tile_folder
-    from histoflow.workflows.inputs import check_out_folder
+    from histoflow.workflows.result_files import scores_output
 
     check_model_name(name)
     paths = as_paths(folder)
@@ -69,14 +70,14 @@ def train_tiles(
     if folds and (name or lesion_model):
         raise HistoflowError("--folds keeps no model, so it takes neither --name nor --lesion-model")
     source = table_options.table_source(table, join, column, sheet)
-    out_folder = Path(out) if out else None
-    check_out_folder(out_folder, *source.paths if source else ())
+    output = scores_output(out, source.paths if source else (), "split.csv", "candidates.csv", "reader.csv")
     found = None if outlines else read_tile_folder(paths[0], source)
 
     from histoflow.cohorts.outlined import Cutting, cut_outlined
     from histoflow.features.backbones import OWN_BODIES
     from histoflow.hardware import pick_device
     from histoflow.inference.storage import load_model
+    from histoflow.slides.regions import OutlineFolder
     from histoflow.tracking.models import locate_model
     from histoflow.workflows.til_pairing import LesionStage
     from histoflow.workflows.tile_candidates import GASTRIC_MPP, GASTRIC_TILE_PX, read_candidates
@@ -85,7 +86,8 @@ def train_tiles(
 
     candidates = read_candidates(as_words(model), as_words(weights), as_words(set), seed)
     gastric = bool(non_lesion or lesion_model) or any(each.variant.architecture in OWN_BODIES for each in candidates)
-    usual_px, usual_mpp = (GASTRIC_TILE_PX, GASTRIC_MPP) if gastric else (512, 0.5)
+    expected = candidates[0].backbone.expects
+    usual_px, usual_mpp = (GASTRIC_TILE_PX, GASTRIC_MPP) if gastric else (expected.tile_px, expected.mpp)
     job = TileJob(
         candidates, mpp or (usual_mpp if outlines else None), stain, input_px, trials, seed, pick_device(device)
     )
@@ -100,5 +102,5 @@ def train_tiles(
         if found is None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".histoflow-tiles-", dir=".")))
             cutting = Cutting(tile_px or usual_px, mpp or usual_mpp, outside, as_words(ignore), gastric)
-            found = cut_outlined(paths, Path(outlines or ""), source, cutting, scratch)
-        return run_tile_training(job, found, design, name=name, out=out_folder, lesion=lesion)
+            found = cut_outlined(paths, OutlineFolder(Path(outlines or ""), outline_frame), source, cutting, scratch)
+        return run_tile_training(job, found, design, name=name, out=output, lesion=lesion)

@@ -1,6 +1,7 @@
 """Joining reviewers' sheets to the key, and their chi-square tests."""
 
-from collections.abc import Sequence
+import glob
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -10,9 +11,10 @@ from histoflow.cohorts.labels import label_key, order_classes, tidy_labels
 from histoflow.cohorts.sheets import column_key, read_sheet
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.ensemble import unused_name
+from histoflow.outputs import Output
 from histoflow.reports.files import write_csv
 from histoflow.reports.pages import p_value
-from histoflow.reports.reading_plots import save_reading_plots
+from histoflow.reports.reading_plots import READING_PLOTS, save_reading_plots
 from histoflow.stats.contingency import chi_square
 from histoflow.stats.paired import holm
 from histoflow.workflows.options import Result
@@ -25,11 +27,22 @@ def run_unblinding(key_path: Path, sheets: Sequence[Path], out: Path) -> Result:
     codes = [code.upper() for code in sheet.column("tile")]
     key = pd.DataFrame({"group": sheet.column("group"), "patient": sheet.column("patient_id")}, index=codes)
     key = key[~key.index.duplicated()]
-    if key["group"].nunique() < 2:
-        raise HistoflowError(f"{key_path}: all its tiles are of one predicted class, so there is nothing to compare")
     reviewers: dict[str, pd.DataFrame] = {}
     for path in sheets:
         reviewers[unused_name(path.stem, reviewers)] = _read_readings(path, key)
+    key = key[key.index.isin({code for read in reviewers.values() for code in read.index})]  # it keeps every round
+    if key["group"].nunique() < 2:
+        raise HistoflowError(f"{key_path}: all its tiles are of one predicted class, so there is nothing to compare")
+    plots = [
+        f"{glob.escape(place)}{name}.png" for place in ("", *map("{}/".format, reviewers)) for name in READING_PLOTS
+    ]
+    output = Output(out, "readings", ["chi_square.csv", "counts.csv", *plots], [key_path, *sheets], ["chi_square.csv"])
+    with output.replacing() as folder:
+        tests = _write_tests(key, {name: read.reindex(key.index) for name, read in reviewers.items()}, folder)
+    return {"tests": tests, "out": str(out)}
+
+
+def _write_tests(key: pd.DataFrame, reviewers: Mapping[str, pd.DataFrame], out: Path) -> list[Result]:
     tests, counts = [], []
     for reviewer, read in reviewers.items():
         tables = {feature: _counts(key["group"], read[feature]) for feature in read}
@@ -46,11 +59,11 @@ def run_unblinding(key_path: Path, sheets: Sequence[Path], out: Path) -> Result:
         ]
     write_csv(out / "chi_square.csv", tests)
     write_csv(out / "counts.csv", counts)
-    return {"tests": tests, "out": str(out)}
+    return tests
 
 
 def _read_readings(path: Path, key: pd.DataFrame) -> pd.DataFrame:
-    """A row for each tile of the key, and a column for each feature that was read at all."""
+    """A row for each tile of the sheet, and a column for each feature that was read at all."""
     sheet = read_sheet(path, ["tile"])
     features = [title for title in sheet.header if column_key(title) not in _NOT_FEATURES]
     columns = {"tile": [code.upper() for code in sheet.column("tile")]}
@@ -61,7 +74,7 @@ def _read_readings(path: Path, key: pd.DataFrame) -> pd.DataFrame:
         )
     if len(repeated := read["tile"][read["tile"].duplicated()]):
         raise HistoflowError(f"{path}: tile {listed(repeated)} has several different rows; give each reviewer a sheet")
-    read = read.set_index("tile").dropna(axis=1, how="all").reindex(key.index)
+    read = read.set_index("tile").dropna(axis=1, how="all")
     if read.empty:
         raise HistoflowError(f"{path}: nothing has been filled in")
     return read

@@ -8,6 +8,7 @@ import numpy as np
 
 from histoflow.errors import HistoflowError
 from histoflow.inference.requests import SLIDE_ROOT_VARIABLE
+from histoflow.outputs import Output
 from histoflow.progress import progress_bar, say
 from histoflow.reports.files import write_csv
 from histoflow.slides.synthetic import draw_slide, write_slide
@@ -25,10 +26,18 @@ _NEW_SLIDES = {"new-normal.svs": False, "new-lesion.svs": True}
 
 def run_demo(folder: Path) -> Result:
     table = folder / "synthetic.csv"
-    if folder.is_dir() and any(folder.iterdir()) and not table.exists():
+    if any(folder.glob("[!.]*")) and not table.exists():
         raise HistoflowError(f"{folder} holds other files; give the demo a folder of its own with --out")
+    output = Output(
+        folder,
+        "demo",
+        [table.name, "slides/synthetic-*.svs", "new/new-*.svs"],
+        (),
+        [table.name, "features/manifest.csv"],
+    )
     say(f"1/5 Drawing {PATIENTS} synthetic slides. They are not tissue: the scores say nothing about diagnosis.")
-    _draw_cohort(folder, table)
+    with output.replacing() as staging:
+        _draw_cohort(staging, staging / table.name)
     say("2/5 Extracting features with a pretrained resnet18")
     extract(folder / "slides", out=folder / "features", backbone="resnet18", tile_px=256)
     store = f"sqlite:///{folder / 'mlflow.db'}"

@@ -30,7 +30,7 @@ def extraction_cost(slides: Mapping[str, Seen], plan: Plan) -> tuple[Result, int
     from histoflow.features.pipeline import Extractor
     from histoflow.workflows.recipes import make_sources
 
-    tiling = {"tile_px": plan.tile_px, "mpp": plan.mpp}
+    tiling = plan.tiles()
     (source,) = make_sources([plan.backbone], plan.weights, tiling, None, "none", None, False)
     extractor, largest = (
         Extractor([source], pick_device(plan.device)),
@@ -38,7 +38,7 @@ def extraction_cost(slides: Mapping[str, Seen], plan: Plan) -> tuple[Result, int
     )
     with Slide(largest.path, largest.mpp) as slide:
         started = time.perf_counter()
-        whole = plan_tiles(slide, tile_px=plan.tile_px, mpp=plan.mpp)
+        whole = plan_tiles(slide, **tiling)
         planned = time.perf_counter()
         sample = replace(whole, coords=whole.coords[: _BATCHES_A_WORKER * extractor.workers * extractor.batch_size])
         first, *_ = extractor.map_batches(

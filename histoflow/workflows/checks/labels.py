@@ -13,7 +13,7 @@ from histoflow.cohorts.splits import fold_cohort, split_cohort
 from histoflow.cohorts.tables import Table
 from histoflow.errors import HistoflowError
 from histoflow.inference.shortcuts import find_shortcuts, shortcut_sentence
-from histoflow.workflows.checks.problems import Problems
+from histoflow.workflows.checks.problems import Level, Problems
 
 _ASSIGNMENTS = ("cohort", "split", "fold")
 _NO_LABELS = {column_key(name) for name in (*SITE_COLUMNS, *_ASSIGNMENTS, "mpp")}
@@ -38,8 +38,10 @@ def note_table(cohort: Cohort, problems: Problems) -> None:
     rows = zip(table.slide_ids, table.patient_ids, table.sheet.lines, strict=True)
     counts = Counter((slide or patient, *cells) for slide, patient, (_, cells) in rows)
     problems.add("warning", "repeated rows, which count once", (row[0] for row, count in counts.items() if count > 1))
-    if not table.has_patients:
-        problems.add("warning", "possible leak", ["with no patient_id, a patient's slides may fall on both sides"])
+    with problems.noting("slides that may share a patient"):
+        table.require_known_patients()
+    if not (table.has_patients or table.patient_doubt):
+        problems.add("warning", "no patient_id", ["nothing shows that slides share a patient, so each counts as one"])
     for assignments in (table.splits, table.folds):
         with problems.noting("leaks or faults in the split"):
             assignments()
@@ -50,17 +52,20 @@ def count_classes(
 ) -> list[Counts]:
     """`scales` is by slide. A fault in a column that was only guessed to be a label is a warning."""
     found = []
+    level: Level = "error" if targets else "warning"
     for name in cohort.table.columns(targets) or _likely_labels(cohort.table):
-        with problems.noting(f"the label '{name}'", "error" if targets else "warning"):
+        with problems.noting(f"the label '{name}'", level):
             question = read_question(cohort, Asked([name], group=group))
             labelled = question.labelled(question.joined(cohort))
             problems.add("warning", f"patients with no {name}", labelled.excluded.get("patients with no label", ()))
             found += [_counts(labelled, question, scales)] if question.targets[0].classes else []
             flagged = (row for row in find_shortcuts(labelled, question) if row["flagged"])
             problems.add("warning", "shortcuts", (shortcut_sentence(row, group) for row in flagged))
-            split_cohort(labelled, 0)
+            with problems.noting(f"the label '{name}'", level):
+                split_cohort(labelled, 0)
             if cohort.table.sheet.has("fold"):
-                fold_cohort(labelled, None, 0)
+                with problems.noting(f"the label '{name}'", level):
+                    fold_cohort(labelled, None, 0)
     return found
 
 

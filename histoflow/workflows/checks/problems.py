@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from histoflow.errors import HistoflowError
+from histoflow.errors import HistoflowError, noting_faults
 
 Level = Literal["error", "warning"]
 
@@ -18,6 +18,8 @@ class Problem(NamedTuple):
 class Problems:
     def __init__(self) -> None:
         self._items: dict[tuple[Level, str], dict[str, None]] = {}
+        self.pictures: dict[str, bytes] = {}
+        """Of the slides in which no tissue was found, by slide ID."""
 
     def add(self, level: Level, what: str, items: Iterable[object]) -> None:
         for item in items:
@@ -25,11 +27,17 @@ class Problems:
 
     @contextmanager
     def noting(self, what: str, level: Level = "error") -> Iterator[None]:
+        def note(causes: Iterable[object]) -> None:
+            self.add(level, what, (cause for cause in causes if not self._has(str(cause))))
+
         try:
-            yield
+            with noting_faults(note):
+                yield
         except (HistoflowError, OSError) as error:
-            if not any(str(error) in items for items in self._items.values()):
-                self.add(level, what, [error])
+            note([error])
 
     def worst_first(self) -> list[Problem]:
         return sorted((Problem(*key, list(items)) for key, items in self._items.items()), key=lambda each: each.level)
+
+    def _has(self, item: str) -> bool:
+        return any(item in items for items in self._items.values())

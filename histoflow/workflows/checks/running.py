@@ -9,6 +9,7 @@ from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import Table, read_table
 from histoflow.errors import ReportedError, listed
 from histoflow.features.finding import find_bags
+from histoflow.outputs import Output
 from histoflow.reports.pages import write_page
 from histoflow.slides.quality import GOOD
 from histoflow.workflows.checks.costs import extraction_cost, training_cost
@@ -37,6 +38,7 @@ def run_check(
     plan: Plan,
     out: Path,
 ) -> Result:
+    output = Output.of_file(out, source.paths if source else ())
     problems, slides, bags = Problems(), {}, {}
     with problems.noting("finding the slides"):
         slides = list_slides(slide_paths, problems)
@@ -47,13 +49,20 @@ def run_check(
     with problems.noting("the table"):
         if source:
             table = read_table(source, set(slides).union(*bags.values()))
-            mpps = table.mpps()
+            with problems.noting("the table"):
+                mpps = table.mpps()
             cohort = _joined(table, [slides] if slides else list(bags.values()), slide_paths or folders)
             note_table(cohort, problems)
     patients = {slide: patient.id for patient in (cohort.patients if cohort else ()) for slide in patient.slide_ids}
     seen_slides = open_slides(slides, mpps, plan, problems)
     seen_bags = [
-        open_bags(folder, {name: file for name, file in files.items() if name in patients or not cohort}, problems)
+        open_bags(
+            folder,
+            {name: file for name, file in files.items() if name in patients or not cohort},
+            slides,
+            mpps,
+            problems,
+        )
         for folder, files in bags.items()
     ]
     for folder, files in bags.items() if slides else ():
@@ -65,7 +74,10 @@ def run_check(
     costs = _costs(seen_slides, next(iter(seen_bags), {}), cohort, plan, problems)
     found = {"patients": len(cohort.patients) if cohort else 0, "slides": len(slides)}
     found |= {"bags": sum(map(len, bags.values()))}
-    return _report({name: count for name, count in found.items() if count}, problems, counts, costs, seen_slides, out)
+    found = {name: count for name, count in found.items() if count}
+    with output.replacing() as folder:
+        _write_sheet(folder / out.name, found, problems, counts, costs, seen_slides)
+    return _result(found, problems.worst_first(), counts, costs, out)
 
 
 def _joined(table: Table, available: Sequence[Mapping[str, Path]], places: Sequence[Path]) -> Cohort:
@@ -93,15 +105,18 @@ def _costs(
     return costs + ([training_cost(list(filter(None, tiles)), width, plan.device)] if width and any(tiles) else [])
 
 
-def _report(
-    found: Result, problems: Problems, counts: list[Counts], costs: list[Result], slides: Mapping[str, Seen], out: Path
-) -> Result:
-    noted = problems.worst_first()
+def _write_sheet(
+    out: Path, found: Result, problems: Problems, counts: list[Counts], costs: list[Result], slides: Mapping[str, Seen]
+) -> None:
     pictured = sorted(
         ((name, seen) for name, seen in slides.items() if seen.picture), key=lambda each: each[1].quality == GOOD
     )
-    content = {"found": found, "problems": noted, "counts": counts, "costs": costs, "slides": pictured}
+    content: Result = {"found": found, "problems": problems.worst_first(), "counts": counts, "costs": costs}
+    content |= {"slides": pictured, "without_tissue": problems.pictures}
     write_page(out, "check.html", title="Check before a job", unpictured=len(slides) - len(pictured), **content)
+
+
+def _result(found: Result, noted: list[Problem], counts: list[Counts], costs: list[Result], out: Path) -> Result:
     result = {
         "found": found,
         "problems": [each._asdict() | {"count": len(each.items), "such_as": _examples(each)} for each in noted],

@@ -58,6 +58,7 @@ class SurvivalCohort:
 
 def read_cohort(source: TableSource, columns: Columns) -> SurvivalCohort:
     table = read_records(source, columns.event)
+    table.require_known_patients()
     found, everyone = (
         read_follow_up(table, columns.time, columns.event, columns.event_value),
         sorted(set(table.patient_ids)),

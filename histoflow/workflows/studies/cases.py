@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from histoflow.cohorts.cohort import Cohort, Patient, join_cohort
 from histoflow.cohorts.labels import label_key
@@ -13,7 +12,6 @@ from histoflow.cohorts.tables import Table
 from histoflow.cohorts.targets import ranked_target
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.agreement import read_differentials
-from histoflow.reports.files import write_csv
 from histoflow.slides.outlines import outline_files
 from histoflow.workflows.inputs import Bagged, assignment_rows, cohort_digest
 from histoflow.workflows.studies.plan import Plan
@@ -74,6 +72,7 @@ def cohort_members(plan: Plan, table: Table) -> dict[str, set[str]]:
 
 def check_before_extraction(plan: Plan, table: Table, slides: Collection[str]) -> None:
     """The faults in a table that would otherwise show only after days of extraction."""
+    table.require_known_patients()
     development = cohort_members(plan, table)[DEVELOPMENT]
     _, cohort, _ = _asked(plan, join_cohort(table, [slides], plan.slides or plan.features), development)
     split_cohort(_learnable(cohort.restricted_to(development)), plan.seed)
@@ -119,7 +118,7 @@ def sort_cases(plan: Plan, data: Bagged, failures: Mapping[str, str]) -> StudyCa
     return StudyCases(table, question, by, differentials, flows, unassigned, bool(table.splits()), digest)
 
 
-def write_cohort(cases: StudyCases, flows: Sequence[Flow], column: str | None, path: Path) -> Path:
+def cohort_rows(cases: StudyCases, flows: Sequence[Flow], column: str | None) -> list[dict[str, object]]:
     """As a table that `train` or `evaluate` takes, with the differentials in `column`."""
     parts = [(patient, part) for flow in flows for part, patients in flow.parts.items() for patient in patients]
     cohort, sides = Cohort(cases.table, [patient for patient, _ in parts], {}), {p.id: part for p, part in parts}
@@ -127,8 +126,7 @@ def write_cohort(cases: StudyCases, flows: Sequence[Flow], column: str | None, p
     classes = cases.question.targets[ranked_target(cases.question.targets)].classes
     for row in rows if column else ():
         row[str(column)] = "|".join(classes[k] for k in sorted(cases.differentials.get(str(row["patient_id"]), ())))
-    write_csv(path, rows)
-    return path
+    return rows
 
 
 def _asked(plan: Plan, cohort: Cohort, development: set[str]) -> tuple[Question, Cohort, Mapping[str, set[int]]]:

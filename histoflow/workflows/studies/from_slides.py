@@ -14,18 +14,20 @@ from histoflow.cohorts.tile_folders import LabelledTile, TileSet, without_copies
 from histoflow.errors import HistoflowError, PartialFailureError
 from histoflow.features.backbones import catalog_entry, pretrained_backbone
 from histoflow.features.bags import read_bag
+from histoflow.outputs import Output
 from histoflow.progress import say
-from histoflow.reports.files import write_csv
-from histoflow.slides.finding import find_slides
+from histoflow.slides.finding import search_slides
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import Tiling
 from histoflow.tracking.models import locate_model
 from histoflow.workflows.extract import extract
+from histoflow.workflows.inputs import report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.recipes import weight_files
+from histoflow.workflows.result_files import scores_output
 from histoflow.workflows.studies.cases import DEVELOPMENT, StudyCases, check_before_extraction, cohort_members
 from histoflow.workflows.studies.plan import FINETUNED, Plan, assignments
-from histoflow.workflows.studies.steps import Steps
+from histoflow.workflows.studies.steps import OWN_TABLE, Steps
 from histoflow.workflows.tile_candidates import backbone_of, read_candidates
 from histoflow.workflows.tile_fitting import TileJob
 from histoflow.workflows.tile_jobs import Design, run_tile_training
@@ -40,7 +42,10 @@ class StudySlides:
 
     @classmethod
     def checked(cls, plan: Plan) -> "StudySlides":
-        found = find_slides(plan.slides)
+        found, unread = search_slides(plan.slides)
+        report_exclusions(
+            {"files not taken for slides": [f"{k}: {cause}" for k, cause in unread.items()]} if unread else {}
+        )
         table = read_table(plan.source, found)
         check_before_extraction(plan, table, found)
         models = [*plan.backbones, *(plan.detector.models if plan.detector else ())]
@@ -58,7 +63,9 @@ class StudySlides:
         source: Result = {"folder": section.tiles}
         if section.outlines:
             source = {"folder": plan.slides, "outlines": section.outlines, "outside": section.outside}
-            source |= {"tile_px": plan.extraction.tile_px, "mpp": plan.extraction.mpp, "table": self._outlined(steps)}
+            expects = catalog_entry(plan.backbones[0])[1].expects  # the detector sees the tiles that it will sort
+            source |= {"tile_px": plan.extraction.tile_px or expects.tile_px, "mpp": plan.extraction.mpp or expects.mpp}
+            source |= {"outline_frame": plan.outline_frame, "table": self._outlined(steps), **OWN_TABLE}
         step = partial(
             train_tiles,
             **source,
@@ -71,7 +78,7 @@ class StudySlides:
             set=assignments(section.set),
             seed=plan.seed,
             name=f"{plan.name}-detector",
-            out=steps.out / "detector",
+            out=steps.output.subfolder("detector"),
             device=str(steps.placement.own_device),
         )
         return steps.once("detector", None, step)
@@ -98,7 +105,8 @@ class StudySlides:
     def finetuned_bags(self, steps: Steps, name: str, cases: StudyCases, plain: Path, detector: Result | None) -> Path:
         """Bags from a backbone that was fine-tuned to tell a patient's label from one tile."""
         base = steps.plan.backbones[steps.plan.inputs.index(name.removesuffix(FINETUNED))]
-        tuned = steps.once(name, cases.digest, partial(self._finetune, steps, name, base, cases, plain))
+        output = scores_output(steps.output.subfolder(f"models/{name}"), ())
+        tuned = steps.once(name, cases.digest, partial(self._finetune, steps, name, base, cases, plain, output))
         slides = [
             self.files[slide]
             for flow in cases.flows
@@ -111,13 +119,17 @@ class StudySlides:
             self._extract(steps, slides, steps.out / "features" / name, [base], [str(weights)], detector)
         return steps.out / "features" / name
 
-    def _finetune(self, steps: Steps, name: str, base: str, cases: StudyCases, plain: Path) -> Result:
+    def _finetune(
+        self, steps: Steps, name: str, base: str, cases: StudyCases, plain: Path, output: Output | None
+    ) -> Result:
         plan, mpps, settings = steps.plan, self.table.mpps(), steps.plan.extraction
         candidates = read_candidates(
             [base + FINETUNED], weights_for(plan.weights, [base]), assignments(plan.finetuning)
         )
+        recipe = read_bag(next(plain.glob("*.h5"))).recipe
+        assert recipe
         job = TileJob(
-            candidates, settings.mpp, settings.stain, settings.input_px, 0, plan.seed, steps.placement.own_device
+            candidates, recipe.mpp, settings.stain, settings.input_px, 0, plan.seed, steps.placement.own_device
         )
         with tempfile.TemporaryDirectory(dir=steps.run.store.scratch) as scratch:
             tiles: list[LabelledTile] = []
@@ -127,29 +139,26 @@ class StudySlides:
                 bag = read_bag(plain / f"{slide_id}.h5")
                 with Slide(self.files[slide_id], mpps.get(slide_id)) as slide:
                     tiling = Tiling.of(
-                        slide, np.asarray(bag.coords), int(bag.origin["tile_side_level0"]), settings.tile_px
+                        slide, np.asarray(bag.coords), int(bag.origin["tile_side_level0"]), recipe.tile_px
                     )
                     labels = [str(patient.label)] * len(tiling.coords)
                     tiles += cut_tiles(
-                        slide, tiling, labels, settings.tile_px, Path(scratch), group=patient.id, split=part
+                        slide, tiling, labels, recipe.tile_px, Path(scratch), group=patient.id, split=part
                     )
             found = without_copies(TileSet(plan.table, tiles, "patient", {}))
             classes = cases.question.targets[0].classes
             positive = classes[1:] if len(classes) == 2 else []
-            return run_tile_training(
-                job, found, Design(positive), name=f"{plan.name}-{name}", out=steps.out / "models" / name
-            )
+            return run_tile_training(job, found, Design(positive), name=f"{plan.name}-{name}", out=output)
 
     def _outlined(self, steps: Steps) -> Path:
         """The detector learns from no external cohort, and from no patient whom the table marks for testing."""
         tested = {patient for patient, part in (self.table.splits() or {}).items() if part == "test"}
         allowed = cohort_members(steps.plan, self.table)[DEVELOPMENT] - tested
-        return self._write_slides(allowed, steps.out / "cohorts/detector.csv")
+        return steps.write_table("detector.csv", self._slide_rows(allowed))
 
-    def _write_slides(self, patients: Collection[str], path: Path) -> Path:
+    def _slide_rows(self, patients: Collection[str]) -> list[Result]:
         pairs, mpps = zip(self.table.slide_ids, self.table.patient_ids, strict=True), self.table.mpps()
-        write_csv(path, [{"slide_id": s, "patient_id": p, "mpp": mpps.get(s)} for s, p in pairs if s and p in patients])
-        return path
+        return [{"slide_id": s, "patient_id": p, "mpp": mpps.get(s)} for s, p in pairs if s and p in patients]
 
     def _extract(
         self,
@@ -162,8 +171,8 @@ class StudySlides:
     ) -> Result:
         """Not a recorded step: extraction resumes by itself, and notices a slide that has changed."""
         say("== features")
-        table = self._write_slides(set(self.table.patient_ids), steps.out / "cohorts/slides.csv")
-        common: Result = steps.plan.extraction.model_dump() | {"table": table} | steps.placement._asdict()
+        table = steps.write_table("slides.csv", self._slide_rows(set(self.table.patient_ids)))
+        common: Result = steps.plan.extraction.model_dump() | {"table": table} | OWN_TABLE | steps.placement._asdict()
         uri = detector["model_uri"] if detector else None
         return extract(slides, out=out, backbone=backbones, weights=weights, detector=uri, **common)
 

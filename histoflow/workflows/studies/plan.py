@@ -49,6 +49,7 @@ class Tabled(Section):
     join: Folders = []
     column: Annotated[list[Text], BeforeValidator(_as_assignments)] = []
     sheet: Texts = []
+    outline_frame: Literal["scanned", "whole"] | None = None
 
     @property
     def source(self) -> TableSource:
@@ -56,8 +57,9 @@ class Tabled(Section):
 
 
 class Extraction(Section):
-    tile_px: int = 512
-    mpp: float = 0.5
+    tile_px: int | None = None
+    mpp: float | None = None
+    resize: Literal["bilinear", "bicubic"] | None = None
     stain: Literal["none", "macenko"] = "none"
     tissue: Literal["mask", "brightness"] = "mask"
     input_px: int | None = None

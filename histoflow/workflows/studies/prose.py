@@ -83,9 +83,13 @@ def _features(plan: Plan, detector: Result | None, folders: Mapping[str, Path], 
         yield f"Existing tile features were used: {sources}."
         return
     settings = plan.extraction
-    yield f"Slides were cut into {settings.tile_px} px tiles at {settings.mpp:g} microns per pixel, without overlap."
+    sizes = {name: f"{r.tile_px} px tiles at {r.mpp:g} microns per pixel" for name, r in recipes.items() if r}
+    cuts = (
+        set(sizes.values()) if len(set(sizes.values())) == 1 else [f"{size} for {name}" for name, size in sizes.items()]
+    )
+    yield f"Slides were cut into {' and '.join(cuts)}, without overlap."
     if settings.tissue == "mask":
-        yield f"Tiles were kept if a colour mask found tissue in at least {LEAST_TISSUE_SHARE:.0%} of them."
+        yield f"Tiles were kept if a colour and texture mask covered at least {LEAST_TISSUE_SHARE:.0%} of them."
     else:
         yield "Tiles with a mean RGB above 230 and a standard deviation below 15 were dropped."
     if settings.stain == "macenko":
@@ -106,8 +110,8 @@ def _design(plan: Plan, cases: StudyCases) -> Iterator[str]:
     for target in cases.question.targets:
         positive = f", with {target.classes[1]} as the positive class" * (len(target.classes) == 2)
         yield f"{target.name} ({', '.join(target.classes)}) was predicted{positive}."
-        if target.merged:
-            yield f"{', '.join(target.merged)} were merged, with under {plan.merge_rare} patients in some cohort."
+        if target.rare_labels:
+            yield f"{', '.join(target.rare_labels)} were merged, with under {plan.merge_rare} patients in some cohort."
     yield "A patient's slides formed one bag."
     if cases.question.covariates:
         yield "Covariates were scaled on the training patients, whose mean and an indicator replaced a missing one."

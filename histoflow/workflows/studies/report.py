@@ -1,6 +1,5 @@
 """A study's tables, figures and HTML report."""
 
-import shutil
 from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
@@ -15,7 +14,6 @@ from histoflow.reports.files import write_csv
 from histoflow.reports.pages import write_page
 from histoflow.reports.prediction_files import aligned, read_predictions
 from histoflow.reports.study_plots import save_curve_panels, save_forest
-from histoflow.tracking.runs import Run
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.cases import DEVELOPMENT, HELD_OUT, StudyCases
 from histoflow.workflows.studies.details import details_of
@@ -45,15 +43,15 @@ def write_report(
     detector: Result | None,
     failures: Mapping[str, str],
     folders: Mapping[str, Path],
-    run: Run,
-    out: Path,
+    run_id: str,
+    folder: Path,
 ) -> Result:
     # Named in the plan or by position, and never by score: testing the winner against the rest would be biased.
     reference = plan.reference or next(
         iter(plan.ensembles or [n for n, o in outcomes.items() if not o.by_tile] or outcomes)
     )
     cohorts: list[Result] = []
-    folder, targets = run.scratch / "report", cases.question.targets
+    targets = cases.question.targets
     for name, target in product(outcomes[reference].results, targets):
         prefix = f"{target.name}_" * (len(targets) > 1)
         if f"{prefix}auroc" in outcomes[reference].results[name]["metrics"]:
@@ -81,7 +79,6 @@ def write_report(
         for patient in patients
     ]
     for name, rows in (tables | {"leaderboard": board}).items():
-        (out / f"{name}.csv").unlink(missing_ok=True)
         if rows:
             write_csv(folder / f"{name}.csv", rows)
     summary = findings(cohorts, reference) + [
@@ -105,11 +102,9 @@ def write_report(
         methods=methods(plan, cases, detector, folders, reference),
         settings=settings_by_arm(plan, cases),
         forest=(folder / "figures/auroc.png").read_bytes(),
-        run_id=run.id,
+        run_id=run_id,
     )
-    run.log_folder(folder)
-    shutil.copytree(folder, out, dirs_exist_ok=True)
-    return {"leaderboard": board, "findings": summary, "run_id": run.id, "report": str(out / "report.html")}
+    return {"leaderboard": board, "findings": summary, "run_id": run_id}
 
 
 def _cohort(

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from histoflow.cohorts.cohort import slides_of
-from histoflow.cohorts.tables import read_table
-from histoflow.errors import HistoflowError, PartialFailureError, batch_failure
+from histoflow.cohorts.sheets import read_sheet
+from histoflow.errors import PartialFailureError, batch_failure
+from histoflow.outputs import Output
 from histoflow.progress import say
 from histoflow.slides.outlines import outline_files
 from histoflow.spread.placement import Placement
@@ -16,7 +17,7 @@ from histoflow.tracking.runs import Run, job_run
 from histoflow.tracking.store import open_store
 from histoflow.workflows.ensemble import ensemble
 from histoflow.workflows.evaluate import evaluate
-from histoflow.workflows.inputs import check_out_folder, read_bagged
+from histoflow.workflows.inputs import read_bagged
 from histoflow.workflows.options import Result
 from histoflow.workflows.studies.cases import (
     ALL_EXTERNAL,
@@ -24,28 +25,34 @@ from histoflow.workflows.studies.cases import (
     HELD_OUT,
     StudyCases,
     check_before_extraction,
+    cohort_rows,
     sort_cases,
-    write_cohort,
 )
 from histoflow.workflows.studies.from_slides import StudySlides
 from histoflow.workflows.studies.plan import FINETUNED, Entry, Plan, Tabled
 from histoflow.workflows.studies.report import Outcome, write_report
-from histoflow.workflows.studies.steps import Steps
+from histoflow.workflows.studies.steps import OWN_TABLE, Steps
 from histoflow.workflows.studies.til_plan import TilPlan
 from histoflow.workflows.train import train
 
+_FILES = (
+    "report.html",
+    *(f"{name}.csv" for name in ("leaderboard", "paired_tests", "ablations", "shortcuts", "subgroups", "exclusions")),
+    *(f"figures/{name}.png" for name in ("auroc", "curves-[0-9]*")),
+    *(f"cohorts/{name}.csv" for name in ("[0-9]-*", "[0-9][0-9]-*", "slides", "detector", "outlined", "survival")),
+)
 # A slide that fails for one of these reasons is an exclusion; any other failure is a fault to look into.
 _ORDINARY_EXCLUSION = re.compile(r": (no tissue found|the detector found no .* tissue tiles)$")
 
 
 def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
-    check_before_study(plan, out, placement)
+    output = study_output(plan, out, placement)
     slides = StudySlides.checked(plan) if plan.slides else None
     if not slides:
         cohort = read_bagged(plan.source, plan.features).cohort
         check_before_extraction(plan, cohort.table, slides_of(cohort.patients))
-    with study_run(plan, out) as run:
-        steps = Steps(run, out, placement, plan)
+    with study_run(plan, output) as run:
+        steps = Steps(run, output, placement, plan)
         detector = slides.detector(steps) if slides else None
         folders, failures = (
             slides.bags(steps, detector) if slides else (dict(zip(plan.inputs, plan.features, strict=True)), {})
@@ -59,14 +66,21 @@ def run_study(plan: Plan, out: Path, placement: Placement) -> Result:
                 )
         outcomes = _models(steps, cases, folders)
         say("== report")
-        result = write_report(plan, cases, outcomes, detector, failures, folders, run, out)
+        with steps.report_folder() as folder:
+            result = write_report(plan, cases, outcomes, detector, failures, folders, run.id, folder)
+    result["report"] = str(out / "report.html")
     return accounted(result, failures, len(slides.files) if slides else 0)
 
 
 @contextmanager
-def study_run(plan: Plan | TilPlan, out: Path) -> Iterator[Run]:
+def study_run(plan: Plan | TilPlan, output: Output) -> Iterator[Run]:
     settings = plan.model_dump(mode="json")
-    with open_store() as store, job_run(store, f"study {plan.name}", [settings, str(out)]) as run:
+    with (
+        open_store() as store,
+        job_run(store, f"study {plan.name}", [settings, str(output.folder)], registers=True) as run,
+        output.claimed(),
+    ):
+        output.clear()  # an earlier report must not stand beside this run's models, even if the run fails
         run.log_params("job", {"command": "study"} | plan.model_dump(include={"name", "trials", "seed"}))
         run.log_json("study.json", settings)
         yield run
@@ -79,11 +93,9 @@ def accounted(result: Result, failures: Mapping[str, str], slides: int) -> Resul
     return result
 
 
-def check_before_study(plan: Tabled, out: Path, placement: Placement) -> None:
+def study_output(plan: Tabled, out: Path, placement: Placement) -> Output:
     _ = placement.own_device  # refuses one that is not there
-    check_out_folder(out, *plan.source.paths)
-    if inside := [path for path in plan.source.paths if path.resolve().is_relative_to((out / "cohorts").resolve())]:
-        raise HistoflowError(f"--out {out} would overwrite the table {inside[0]}; choose another folder")
+    return Output(out, "study", _FILES, plan.source.paths, ["report.html"])
 
 
 def _models(steps: Steps, cases: StudyCases, folders: dict[str, Path]) -> dict[str, Outcome]:
@@ -91,21 +103,23 @@ def _models(steps: Steps, cases: StudyCases, folders: dict[str, Path]) -> dict[s
     inputs = [cases.digest, [table.read_text("utf-8") for table in tables.values()]]
     development, outcomes = tables[HELD_OUT], dict[str, Outcome]()
     for name in [*entries, *plan.ensembles]:
-        out = steps.out / "models" / name
-        common: Result = {"name": f"{plan.name}-{name}", "out": out / development.stem}
+        outs = {cohort: steps.output.subfolder(f"models/{name}/{table.stem}") for cohort, table in tables.items()}
+        common: Result = {"name": f"{plan.name}-{name}", "out": outs[HELD_OUT]}
         members = plan.members(name) if name in plan.ensembles else [name]
         bags = list(dict.fromkeys(folders[entries[member].backbone] for member in members))
         if name in plan.ensembles:
             fit = partial(ensemble, [outcomes[member].uri for member in members], **common)
         else:
-            fit = partial(train, development, features=bags, **common, **_training(steps, cases, entries[name]))
+            fit = partial(
+                train, development, features=bags, **common, **OWN_TABLE, **_training(steps, cases, entries[name])
+            )
         fitted = steps.once(name, inputs, fit)
         results = {HELD_OUT: fitted} if fitted["metrics"] else {}
         for cohort, table in tables.items():
             extras = _extras(plan, cases, table)
             if cohort != HELD_OUT or (results and any(extras.values())):
-                extras |= {"features": bags, "out": out / table.stem, "device": str(steps.placement.own_device)}
-                score = partial(evaluate, fitted["model_uri"], table, **extras)
+                extras |= {"features": bags, "out": outs[cohort], "device": str(steps.placement.own_device)}
+                score = partial(evaluate, fitted["model_uri"], table, **extras, **OWN_TABLE)
                 results[cohort] = steps.once(f"{name} on {cohort}", [inputs, fitted["model_uri"]], score)
         by_tile = name in entries and entries[name].variant.scored_by == "tile"
         outcomes[name] = Outcome(fitted["model_uri"], results, by_tile, fitted["shortcuts"])
@@ -119,8 +133,8 @@ def _write_cohorts(steps: Steps, cases: StudyCases) -> dict[str, Path]:
     groups |= {ALL_EXTERNAL: external} if cases.by and len(external) > 1 else {}
     column = steps.plan.differentials if cases.differentials else None
     return {
-        HELD_OUT if name == DEVELOPMENT else name: write_cohort(
-            cases, flows, column, steps.out / f"cohorts/{place}-{_plain(name)}.csv"
+        HELD_OUT if name == DEVELOPMENT else name: steps.write_table(
+            f"{place}-{_plain(name)}.csv", cohort_rows(cases, flows, column)
         )
         for place, (name, flows) in enumerate(groups.items())
     }
@@ -142,13 +156,15 @@ def _training(steps: Steps, cases: StudyCases, entry: Entry) -> Result:
 
 def _extras(plan: Plan, cases: StudyCases, table: Path) -> Result:
     """Outlines may exist for only some cohorts."""
-    written = read_table(table)
+    written = read_sheet(table, ["slide_id"])
     tested = {
-        slide for slide, part in zip(written.slide_ids, written.sheet.column("split"), strict=True) if part == "test"
+        slide for slide, part in zip(written.column("slide_id"), written.column("split"), strict=True) if part == "test"
     }
     outlined = plan.outlines and tested & outline_files(plan.outlines, set(cases.table.slide_ids)).keys()
     extras = {"by": cases.by, "tsne": plan.tsne, "differentials": plan.differentials if cases.differentials else None}
-    return extras | ({"outlines": plan.outlines, "tumour": plan.tumour} if outlined else {})
+    return extras | (
+        {"outlines": plan.outlines, "outline_frame": plan.outline_frame, "tumour": plan.tumour} if outlined else {}
+    )
 
 
 def _plain(name: str) -> str:

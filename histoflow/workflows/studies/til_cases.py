@@ -9,7 +9,6 @@ from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.sheets import column_key, read_sheet
 from histoflow.cohorts.strata import dealt_folds
 from histoflow.cohorts.tables import Table
-from histoflow.reports.files import write_csv
 from histoflow.workflows.prognosis.cohort import Columns, read_cohort
 from histoflow.workflows.slide_batch import SlideBatch
 from histoflow.workflows.studies.til_plan import Endpoint, TilPlan
@@ -30,6 +29,7 @@ class TilCases:
         """Outcomes are read now, so that a fault in them shows before days of training."""
         batch = SlideBatch.read(plan.slides, plan.source, None)
         assert batch.table
+        batch.table.require_known_patients()
         cases = cls(plan, batch, batch.table)
         for each in cases.endpoints().values():
             covariates = cases.present(*cases.table.columns(plan.covariates))
@@ -72,10 +72,10 @@ class TilCases:
             patients &= {patient for patient, cell in pairs if label_key(cell) in wanted}
         return patients
 
-    def write(self, path: Path, parts: Mapping[str, str], patients: Collection[str] | None = None) -> Path:
+    def rows(self, parts: Mapping[str, str], patients: Collection[str] | None = None) -> list[dict[str, str | None]]:
         """The user's table, with this split."""
         sheet = self.table.sheet
-        rows = [
+        return [
             {"slide_id": slide, "patient_id": patient}
             | {
                 title: cell
@@ -88,5 +88,3 @@ class TilCases:
             )
             if patients is None or patient in patients
         ]
-        write_csv(path, rows)
-        return path

@@ -1,6 +1,5 @@
 """A lymphocyte study's HTML report."""
 
-import shutil
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,8 +46,9 @@ def write_til_report(
     outcomes: Mapping[str, Result],
     parts: Mapping[str, str],
     ledger: Ledger,
+    folder: Path,
 ) -> Result:
-    folder, ablations = ledger.run.scratch / "report", {title: each.ablation_rows() for title, each in stages.items()}
+    ablations = {title: each.ablation_rows() for title, each in stages.items()}
     findings = [f"{name}: {finding}" for name, own in outcomes.items() for finding in own["findings"]]
     if cases.absent:
         findings.append(f"There is no column {', '.join(cases.absent)}, so what needs them was left out.")
@@ -74,8 +74,6 @@ def write_til_report(
         version=__version__,
         run_id=ledger.run.id,
     )
-    ledger.run.log_folder(folder)
-    shutil.copytree(folder, ledger.out, dirs_exist_ok=True)
     uris = [own.get("model_uri") for own in (*(each.main for each in stages.values()), *outcomes.values())]
     result = {"model_uris": list(filter(None, uris)), "metrics": index["metrics"], "findings": findings}
     return result | {"run_id": ledger.run.id, "report": str(ledger.out / "report.html")}

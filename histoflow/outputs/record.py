@@ -1,0 +1,68 @@
+"""The hidden file in an output folder that lists what histoflow wrote there, with a digest of each file."""
+
+import hashlib
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from histoflow.files import atomic_write
+
+SUBFOLDER = "subfolder"
+"""Stands for the digest of a folder that is another command's output, and has a record of its own."""
+
+
+class Entry(NamedTuple):
+    name: str
+    """The path below the folder."""
+    owner: str
+    digest: str
+
+
+class Record:
+    """An entry is added before its file is, so that a kill never leaves a file of histoflow's that is not listed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / ".histoflow-files.jsonl"
+
+    @property
+    def lock(self) -> FileLock:
+        return FileLock(self._file.with_suffix(".lock"))
+
+    def read(self) -> dict[str, list[Entry]]:
+        """The entries for each path, oldest first."""
+        entries = defaultdict(list)
+        for line in self._file.read_bytes().splitlines() if self._file.is_file() else ():
+            with suppress(ValueError, TypeError):  # a full disk can cut a line short
+                entry = Entry(*json.loads(line))
+                if not (path := PurePosixPath(entry.name)).is_absolute() and ".." not in path.parts:
+                    entries[entry.name].append(entry)
+        return dict(entries)
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        with self._file.open("a", encoding="utf-8") as file:
+            file.write(_lines(entries))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def rewrite(self, entries: Iterable[Entry]) -> None:
+        with atomic_write(self._file) as temporary:
+            temporary.write_text(_lines(entries), encoding="utf-8")
+
+    def delete(self) -> None:
+        self._file.unlink(missing_ok=True)
+        self._file.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _lines(entries: Iterable[Entry]) -> str:
+    return "".join(f"\n{json.dumps(entry)}" for entry in dict.fromkeys(entries))

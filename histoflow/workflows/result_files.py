@@ -1,0 +1,41 @@
+"""Which files each kind of command writes."""
+
+import glob
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from histoflow.outputs import Output
+from histoflow.outputs.unrecorded import LIST_OF_SCORES
+from histoflow.workflows.options import PathLike, check_out_name
+
+_PLOTS = ("roc", "precision_recall", "confusion", "reliability", "estimates", "kaplan_meier")
+_SCORE_FILES = ("predictions.csv", "metrics.json", "subgroups.csv", "shortcuts.csv", "risk_groups.csv")
+
+
+def scores_output(out: PathLike | None, inputs: Iterable[Path], *own_files: str) -> Output | None:
+    """The `--out` of `train` and the other commands that score a model, which replace each other's results."""
+    names = [*_SCORE_FILES, *(f"{name}.png" for name in _PLOTS), *own_files]
+    return Output(Path(out), "train", names, inputs, [LIST_OF_SCORES]) if out else None
+
+
+def slide_files(folder: str, slide_ids: Iterable[str], names: Sequence[str]) -> list[str]:
+    """Patterns for these files in each slide's subfolder of `folder`."""
+    return [glob.escape(f"{folder}{slide}/{name}") for slide in slide_ids for name in names]
+
+
+class SheetFile:
+    """The `--out` of a command that writes one table."""
+
+    def __init__(self, out: PathLike, inputs: Iterable[Path], suffixes: Sequence[str] = (".csv", ".xlsx")) -> None:
+        self.path = check_out_name(out, suffixes)
+        self._output = Output.of_file(self.path, inputs)
+
+    def write(self, rows: Sequence[Mapping[str, Any]]) -> str | None:
+        """With no rows there is no file, not even an earlier run's. Returns the path of the one written."""
+        from histoflow.reports.files import write_sheet
+
+        with self._output.replacing() as folder:
+            if rows:
+                write_sheet(folder / self.path.name, rows)
+        return str(self.path) if rows else None

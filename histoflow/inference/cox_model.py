@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from histoflow.catalog import Record
 from histoflow.cohorts.covariates import Covariate
+from histoflow.cohorts.disclosure import MIN_PATIENTS, rounded_outwards
 from histoflow.cohorts.follow_up import time_label
 from histoflow.errors import HistoflowError
 from histoflow.inference.config import FORMAT_VERSION
@@ -18,7 +20,9 @@ class Term(Covariate):
 
     coefficients: list[float] = []
     extremes: tuple[float, float] | None = None
-    """A number's least and greatest value among the patients."""
+    """A number's least and greatest value among the patients; in a registered model, round numbers around them."""
+    offset: float = Field(default=0.0, exclude_if=lambda value: not value)
+    """Added to the effect, so that leaving out a rare level moves no other's."""
 
     @property
     def labels(self) -> list[str]:
@@ -30,7 +34,22 @@ class Term(Covariate):
         return np.array([level == value for level in self.levels[1:]] if self.levels else [value], float)
 
     def effect(self, given: object) -> float:
-        return float((self.columns(given) - self.centres) @ self.coefficients)
+        return float((self.columns(given) - self.centres) @ self.coefficients) + self.offset
+
+    def shareable(self, counts: Mapping[Any, int]) -> "Term":
+        """Without any one patient's value. A level of very few is left out, and is then refused like an unknown one."""
+        if self.extremes:
+            return self.model_copy(update={"extremes": rounded_outwards(*self.extremes)})
+        levels = [level for level in self.levels if counts.get(level, 0) >= MIN_PATIENTS]
+        if levels == self.levels:
+            return self
+        if not levels:
+            raise HistoflowError(
+                f"every value of '{self.name}' has under {MIN_PATIENTS} patients, so a model would name them"
+            )
+        first, *others = map(self.effect, levels)
+        changes = {"levels": levels, "coefficients": [each - first for each in others], "centres": [0.0] * len(others)}
+        return self.model_copy(update=changes | {"offset": first})
 
 
 class CoxModel(Record):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag
 from histoflow.inference.answers import Answers
 from histoflow.inference.model import Case, Model
@@ -43,8 +42,8 @@ class Explanation:
         return pool[np.argsort(-self.attention[pool], kind="stable")[:REVIEW_TILES]]
 
 
-def explain_patient(model: Model, case: Case, target: int, shown: int | None, name: str) -> Explanation:
-    slices, answers = slide_rows(case.bags, name), model.answer(case)
+def explain_patient(model: Model, case: Case, target: int, shown: int | None) -> Explanation:
+    slices, answers = slide_rows(case.bags), model.answer(case)
     shown = usual_class(answers, target) if shown is None else shown
     scores = model.tile_answers(case).targets[target].values
     return Explanation(answers, target, shown, model.attention(case, target, shown), scores, slices)
@@ -56,13 +55,7 @@ def usual_class(answers: Answers, target: int) -> int:
     return 1 if len(values) == 2 else int(values.argmax())
 
 
-def slide_rows(bags: Mapping[str, Sequence[Bag]], name: str) -> list[slice]:
-    for first, *others in zip(*bags.values(), strict=True):
-        if any(_places(bag) != _places(first) for bag in others):
-            raise HistoflowError(f"{name}: the ensemble's members cut different tiles; explain each member instead")
+def slide_rows(bags: Mapping[str, Sequence[Bag]]) -> list[slice]:
+    """Each slide's rows among the first input's tiles."""
     ends = np.cumsum([0, *(len(bag.features) for bag in next(iter(bags.values())))]).tolist()
     return list(map(slice, ends[:-1], ends[1:]))
-
-
-def _places(bag: Bag) -> list[list[float]] | int:
-    return len(bag.features) if bag.coords is None else bag.coords.tolist()

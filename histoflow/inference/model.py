@@ -13,6 +13,7 @@ from histoflow.features.bags import Bag, made_by
 from histoflow.features.recipe import Recipe
 from histoflow.inference.answers import Answers, calibrated, combined
 from histoflow.inference.config import Input, Member, ModelConfig
+from histoflow.inference.tile_matching import matching_rows
 from histoflow.nets.base import Packed
 from histoflow.nets.inputs import covariate_input, patient_input
 from histoflow.nets.predictor import Predictor
@@ -79,20 +80,25 @@ class Model:
         return self._combined(found)
 
     def tile_answers(self, case: Case) -> Answers:
-        """A row a tile, each passed through the model alone."""
-        found = []
+        """A row for each tile of the first input, each passed through the model alone."""
+        found, rows = [], matching_rows(case.bags)
         for member, (predictor, novelty), bag in self._members(case):
             parts = zip(predictor.tile_outputs(bag), member.calibrations, strict=True)
-            scores = np.zeros(len(bag.features))
+            scores = np.zeros(len(rows[member.input]))
             if self.config.unit == "tile":  # a patient model's limit is for whole bags
                 scores = novelty.scores(predictor.standardised(bag.features.numpy()))
-            targets = [calibrated(outputs.numpy(), own) for outputs, own in parts]
+            targets = [calibrated(outputs.numpy()[rows[member.input]], own) for outputs, own in parts]
             found.append(Answers(targets, scores, np.zeros(len(scores), bool)))
         return self._combined(found)
 
     def attention(self, case: Case, target: int, shown: int) -> np.ndarray:
-        """Each tile's share of the pooling, in the order of the case's slides and their tiles."""
-        parts = [m.weight * own.predictor.attention(bag, shown, target).numpy() for m, own, bag in self._members(case)]
+        """Each tile's share of the pooling, in the order of the case's slides and the first input's tiles."""
+        parts, rows = [], matching_rows(case.bags)
+        for member, fitted, bag in self._members(case):
+            shares = fitted.predictor.attention(bag, shown, target).numpy()
+            # A larger tile shares its attention among those that it covers.
+            matched = (shares / np.bincount(rows[member.input], minlength=len(shares)).clip(1))[rows[member.input]]
+            parts.append(member.weight * (matched * (shares.sum() / (matched.sum() or 1))).astype(shares.dtype))
         return np.sum(parts, axis=0)
 
     def imputed(self, covariates: Mapping[str, object]) -> str:

@@ -11,7 +11,7 @@ from histoflow.errors import HistoflowError
 def given_cells(rows: Sequence[Mapping[str, Any]], wanted: str) -> list[dict[str, Any]]:
     if not rows:
         raise HistoflowError(f"the request has no rows with {wanted}")
-    return [{column: value for column, value in row.items() if not _is_blank(value)} for row in rows]
+    return [{column: value for column, value in row.items() if not is_blank(value)} for row in rows]
 
 
 def patient_rows(rows: Sequence[Mapping[str, Any]]) -> list[list[int]]:
@@ -26,6 +26,6 @@ def patient_ids(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return [str(row.get("patient_id") or Path(str(row.get("slide", ""))).stem) for row in rows]
 
 
-def _is_blank(value: object) -> bool:
+def is_blank(value: object) -> bool:
     """A column that only some rows have arrives as None, NaN or empty text in the others."""
     return value is None or (isinstance(value, float) and math.isnan(value)) or (isinstance(value, str) and not value)

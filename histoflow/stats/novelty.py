@@ -53,6 +53,20 @@ def fit_novelty(points: np.ndarray, labels: np.ndarray, owners: Sequence[str]) -
     return Novelty(means.astype(np.float32), np.ascontiguousarray(axes, np.float32), variances * limit**2)
 
 
+def with_rare_classes_pooled(points: np.ndarray, labels: np.ndarray, owners: Sequence[str], fewest: int) -> np.ndarray:
+    """Labels in which a class of under `fewest` owners has joined the nearest, since its mean would be a person's."""
+    labels, names = labels.copy(), np.asarray(owners)
+    while len(classes := np.unique(labels)) > 1:
+        counts = [len(set(names[labels == each])) for each in classes]
+        if counts[rarest := int(np.argmin(counts))] >= fewest:
+            break
+        means = np.stack([points[labels == each].mean(axis=0) for each in classes])
+        distances = np.linalg.norm(means - means[rarest], axis=1)
+        distances[rarest] = np.inf
+        labels[labels == classes[rarest]] = classes[distances.argmin()]
+    return labels
+
+
 def _fitted(points: np.ndarray, labels: np.ndarray) -> Novelty:
     classes, places = np.unique(labels, return_inverse=True)
     means = np.stack([points[labels == each].mean(axis=0) for each in classes])

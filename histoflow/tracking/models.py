@@ -16,9 +16,10 @@ from histoflow.inference.kinds import AnyModel, save_any
 from histoflow.tracking.packaging import build_wheel, pinned_requirements
 from histoflow.tracking.pyfunc import ARTIFACT_NAME, LOADER_SCRIPT
 from histoflow.tracking.registry import find_version, logged_id, model_id_of
+from histoflow.tracking.relocation import local_path
 from histoflow.tracking.runs import Run
 from histoflow.tracking.signatures import input_example, signature_of
-from histoflow.tracking.store import Store, if_present, local_path, open_store
+from histoflow.tracking.store import Store, if_present, open_store
 
 CARD_FILE = "MODEL_CARD.md"
 _REGISTERED = re.compile(r"models:/(?P<name>[^/@]+)[/@](?P<which>[^/@]+)/?")
@@ -52,9 +53,7 @@ def log_model(run: Run, model: AnyModel, card: str) -> str:
     logged = client.create_logged_model(run.experiment_id, "model", run.id, params=run.params())
     run.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=run.scratch) as temporary:
-        header = mlflow.models.Model(
-            logged.artifact_location, run.id, model_uuid=logged.model_id, model_id=logged.model_id
-        )
+        header = mlflow.models.Model("model", run.id, model_uuid=logged.model_id, model_id=logged.model_id)
         folder = _write_mlflow_model(model, header, Path(temporary))
         (folder / CARD_FILE).write_text(card, encoding="utf-8")
         client.log_model_artifacts(logged.model_id, str(folder))
@@ -120,4 +119,9 @@ def _write_mlflow_model(model: AnyModel, header: mlflow.models.Model, folder: Pa
         signature=signature_of(model),
         input_example=input_example(model),
     )
+    # MLflow records where the files were copied from, which can name a person or a project, and never reads that back.
+    flavour = header.flavors[mlflow.pyfunc.FLAVOR_NAME]
+    flavour["model_code_path"] = "loader.py"
+    flavour["artifacts"][ARTIFACT_NAME]["uri"] = flavour["artifacts"][ARTIFACT_NAME]["path"]
+    header.save(str(folder / "model/MLmodel"))
     return folder / "model"

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import zipfile
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from histoflow.version import code_version, source_files
@@ -12,13 +13,15 @@ from histoflow.version import code_version, source_files
 SERVING_PACKAGES = (
     "annotated-types", "defusedxml", "h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "openslide-bin",
     "openslide-python", "pandas", "pillow", "pydantic", "pydicom", "pyyaml", "rich", "safetensors", "scipy", "shapely",
-    "simplejpeg", "tifffile", "timm", "torch", "torchvision",
+    "simplejpeg", "tifffile", "timm", "torch", "torchvision", "zarr", "filelock",
 )  # fmt: skip
+_OPTIONAL_PACKAGES = ("pylibCZIrw",)
 
 
 def pinned_requirements() -> list[str]:
     """Without a local suffix such as +cpu, which no public index has."""
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in SERVING_PACKAGES]
+    names = [*SERVING_PACKAGES, *filter(find_spec, _OPTIONAL_PACKAGES)]
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
 
 
 def build_wheel(folder: Path) -> Path:

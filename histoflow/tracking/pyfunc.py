@@ -19,7 +19,8 @@ from histoflow.inference.limits import NO_LIMITS, RequestLimits
 from histoflow.inference.requests import SLIDE_ROOT_VARIABLE
 from histoflow.inference.til_model import TilModel
 from histoflow.tracking.front_door import OWN_FAULT, guard_server, is_server_loading
-from histoflow.tracking.signatures import input_example
+from histoflow.tracking.request_columns import accept_other_spellings
+from histoflow.tracking.signatures import input_example, signature_of
 
 # Every stored model runs this script, so its two names must keep working.
 LOADER_SCRIPT = """\
@@ -38,6 +39,7 @@ class ServedModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         self._model = load_any(Path(context.artifacts[ARTIFACT_NAME]), pick_device())
         self._model_id = context.model_config["model_id"]
+        accept_other_spellings(signature_of(self._model).inputs)
         self._limits = RequestLimits.from_environment() if (serving := is_server_loading()) else NO_LIMITS
         self._turn = threading.Semaphore(self._limits.requests_at_once)
         if serving:

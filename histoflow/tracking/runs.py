@@ -105,11 +105,15 @@ class Run:
 
 
 @contextmanager
-def job_run(store: Store, name: str, identity: Any) -> Iterator[Run]:
+def job_run(store: Store, name: str, identity: Any, *, registers: bool = False) -> Iterator[Run]:
     """The run for a job. Jobs of equal `identity` exclude each other, and a later one resumes an unfinished one.
 
     The run's `scratch` folder lasts until the job succeeds. A job started inside another is its child.
     """
+    if registers:
+        store.require_own_registry()
+    if not _enclosing_job.get():
+        say(f"The run goes to the store {store.name}")
     key = digest_of([identity, __version__])
     scratch = store.scratch / key
     try:

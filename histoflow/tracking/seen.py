@@ -23,6 +23,8 @@ class Seen(Record):
     patients: list[str]
     bag_digests: dict[str, dict[str, str]]
     """By input name, then by slide ID."""
+    unnamed_labels: dict[str, list[str]] = {}
+    """By target: the merged labels that the model does not name."""
 
 
 def log_seen(run: Run, seen: Seen) -> None:

@@ -7,22 +7,28 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 import mlflow
 import sqlalchemy
 from filelock import FileLock
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import read_mlflow_creds
 
 from histoflow.errors import HistoflowError, one_line, without_passwords
 from histoflow.first_use import make_if_absent
+from histoflow.progress import say
+from histoflow.tracking.relocation import ARTIFACTS, relocate
 
 DEFAULT_EXPERIMENT = "histoflow"
+_DATABASE, _SCRATCH = "mlflow.db", ".histoflow"
 _STORE_VARIABLES = ("MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID", "HISTOFLOW_SEARCH_URI")
+_say_once = cache(say)
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,13 @@ class Store:
         return self.uri.startswith("sqlite:")
 
     @property
+    def name(self) -> str:
+        """The database's path, or the server's address without its password."""
+        return str(sqlalchemy.make_url(self.uri).database) if self.is_local else without_passwords(self.uri)
+
+    @property
     def scratch(self) -> Path:
-        return self.home / ".histoflow"
+        return self.home / _SCRATCH
 
     @property
     def search_uri(self) -> str:
@@ -53,14 +64,17 @@ class Store:
 
     def experiment_id(self) -> str:
         if given := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            if self.client.get_experiment(given).lifecycle_stage == "deleted":
+                raise HistoflowError(
+                    f"MLFLOW_EXPERIMENT_ID {given} was deleted; unset it, or run `mlflow experiments restore`"
+                )
             return given
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
         with FileLock(self.scratch / "store.lock"):
-            if experiment := self.client.get_experiment_by_name(name):
-                self._refuse_if_moved(experiment.artifact_location)
+            name, experiment = self._undeleted(os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT)
+            if experiment:
                 return experiment.experiment_id
             # MLflow would put the artifacts under the current folder, wherever the database is.
-            folder = self.home / "mlruns" / re.sub(r"[^\w-]+", "_", name)
+            folder = self.home / ARTIFACTS / re.sub(r"[^\w-]+", "_", name)
             if self.is_local:
                 folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -70,23 +84,49 @@ class Store:
                     return experiment.experiment_id
                 raise
 
-    def _refuse_if_moved(self, artifact_location: str) -> None:
-        folder = local_path(artifact_location)
-        if self.is_local and folder and not folder.exists() and (self.home / "mlruns" / folder.name).exists():
+    def require_own_registry(self) -> None:
+        """A version refers to its model by an ID that only the store of its run knows."""
+        if (registry := mlflow.get_registry_uri()) in (self.uri, mlflow.get_tracking_uri()):
+            return
+        ours = self.client.get_experiment(self.experiment_id())
+        is_absent = registry.startswith("sqlite:") and not Path(sqlalchemy.make_url(registry).database or "").exists()
+        theirs = None if is_absent else mlflow.MlflowClient(registry).get_experiment_by_name(ours.name)
+        if not theirs or theirs.creation_time != ours.creation_time:
             raise HistoflowError(
-                f"{self.home}: this MLflow store was moved from {folder.parent.parent}, where it still looks for its "
-                "files; move it back, or make that path a link to it"
+                f"MLFLOW_REGISTRY_URI names {without_passwords(registry)}, but runs go to {self.name}, and a model "
+                "must be registered in the store of its run; unset it, or set MLFLOW_TRACKING_URI to the same address"
             )
+
+    def _undeleted(self, wanted: str) -> tuple[str, Experiment | None]:
+        """A deleted experiment keeps its name, and restoring it would bring back the scores of its runs."""
+        for name in (f"{wanted}-{number}" if number > 1 else wanted for number in count(1)):
+            experiment = self.client.get_experiment_by_name(name)
+            if not experiment or experiment.lifecycle_stage != "deleted":
+                break
+        if name != wanted and not experiment:
+            say(f"The experiment '{wanted}' was deleted, so runs go to '{name}'")
+        return name, experiment
 
 
 @contextmanager
 def open_store(*, create: bool = True) -> Iterator[Store]:
-    """The store that plain `mlflow` commands in this folder use. Inside, MLflow's errors become one-line ones."""
+    """The store that the environment names, or else this folder's or one above it.
+
+    Inside, MLflow's errors become one-line ones.
+    """
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # it prints the address with its password
     # A minute outlasts a restart of the database; MLflow's own seven tries would be four minutes of silence.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "5")
+    if not mlflow.is_tracking_uri_set() and (above := _store_above(Path.cwd())):
+        _say_once(f"Using the store {above}, as this folder has none; MLFLOW_TRACKING_URI picks another")
+        with (
+            _tracking_uri(sqlalchemy.URL.create("sqlite", database=str(above)).render_as_string()),
+            open_store() as store,
+        ):
+            yield store
+        return
     uri, home = mlflow.get_tracking_uri(), Path.cwd()
     try:
         if uri.startswith("sqlite:"):
@@ -98,22 +138,43 @@ def open_store(*, create: bool = True) -> Iterator[Store]:
                     f"{database}: no MLflow store here; run in the folder that has it, or set MLFLOW_TRACKING_URI"
                 )
             make_if_absent(database, lambda new: mlflow.MlflowClient(new).search_experiments())
-        yield Store(uri, home, mlflow.MlflowClient(uri))
+            client = mlflow.MlflowClient(uri)  # it refuses a database that is not MLflow's, or of another version
+            relocate(database)
+        else:
+            client = mlflow.MlflowClient(uri)
+        yield Store(uri, home, client)
     except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
         raise HistoflowError(without_passwords(f"MLflow store {uri}: {one_line(error)}")[:500]) from None
+
+
+def _store_above(folder: Path) -> Path | None:
+    """Only one that histoflow has used, and that belongs to this folder's owner."""
+    if (folder / _DATABASE).exists():
+        return None
+    databases = (each / _DATABASE for each in folder.parents if (each / _SCRATCH).is_dir())
+    return next((each for each in databases if each.is_file() and each.stat().st_uid == folder.stat().st_uid), None)
 
 
 @contextmanager
 def using_store(uri: str) -> Iterator[None]:
     """Send everything inside to this store, and nothing to the one that the user has set."""
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     hidden = {name: os.environ.pop(name) for name in _STORE_VARIABLES if name in os.environ}
+    try:
+        with _tracking_uri(uri):
+            yield
+    finally:
+        os.environ.update(hidden)
+
+
+@contextmanager
+def _tracking_uri(uri: str) -> Iterator[None]:
+    """Some of MLflow's calls use the process's own setting, whichever client they are made on."""
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     mlflow.set_tracking_uri(uri)
     try:
         yield
     finally:
         mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
-        os.environ.update(hidden)
 
 
 @contextmanager
@@ -130,10 +191,3 @@ def all_pages(search: Callable[..., Any]) -> Iterator[Any]:
     yield from (page := search())
     while page.token:
         yield from (page := search(page_token=page.token))
-
-
-def local_path(uri: str) -> Path | None:
-    parts = urlparse(uri)
-    if parts.scheme == "file":
-        return Path(url2pathname(parts.path))
-    return Path(uri) if len(parts.scheme) <= 1 else None  # one letter is a Windows drive

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
+from histoflow.cohorts.disclosure import MIN_PATIENTS
 from histoflow.nets.base import Packed
 from histoflow.nets.predictor import Predictor
 from histoflow.nets.tile_vote import TileVote
 from histoflow.stats.calibration import RiskCut, Scaling
 from histoflow.stats.metrics import youden_threshold
-from histoflow.stats.novelty import Novelty, fit_novelty
+from histoflow.stats.novelty import Novelty, fit_novelty, with_rare_classes_pooled
 from histoflow.training.bag_task import BagTask
 from histoflow.training.task import class_weights
 
@@ -36,7 +37,8 @@ def settle(
         *{p.id: (p, own) for p, own in zip([*task.train, *task.val], labels, strict=True)}.values(), strict=True
     )
     points = np.concatenate([model.mean_tile(task.input(patient)) for patient in patients])
-    return calibrations, fit_novelty(points, np.array(classes), [patient.group or patient.id for patient in patients])
+    pooled = with_rare_classes_pooled(points, np.array(classes), [patient.owner for patient in patients], MIN_PATIENTS)
+    return calibrations, fit_novelty(points, pooled, [patient.group or patient.id for patient in patients])
 
 
 @torch.no_grad()

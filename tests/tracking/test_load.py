@@ -15,6 +15,8 @@ from helpers import encoded, make_cohort
 import histoflow
 from histoflow.tracking.servers import loopback_session, model_server
 
+pytestmark = pytest.mark.slow
+
 JSON = {"Content-Type": "application/json"}
 LIMITS = {"HISTOFLOW_MOST_REQUEST_MB": "2", "HISTOFLOW_MOST_TILES": "500", "HISTOFLOW_MOST_WAITING": "8"}
 
@@ -25,7 +27,7 @@ def records(*rows):
 
 def packed(shape):
     with h5py.File(buffer := io.BytesIO(), "w") as file:
-        file.create_dataset("features", shape, "f4", compression="gzip")
+        file.create_dataset("features", shape, "f4", compression="gzip", fillvalue=1)
     return base64.b64encode(buffer.getvalue()).decode()
 
 
@@ -35,7 +37,7 @@ BAD = [
     (records(*[{"patient_id": "SECRET", "bag": packed((300, 12))}] * 2), JSON, 400, "600 tiles"),
     (records(*[{"bag": ""}] * 10_001), JSON, 400, "HISTOFLOW_MOST_ROWS"),
     (records({"patient_id": "SECRET", "features": [[1, 2]]}), JSON, 400, "has 2 features"),
-    (records({"patient_id": "SECRET", "bag": {"a": 1}}), JSON, 400, ""),
+    (records({"patient_id": "SECRET", "bag": {"a": 1}}), JSON, 400, "not the base64"),
     (records({"bag": "x" * 2**21}), JSON, 413, "HISTOFLOW_MOST_REQUEST_MB"),
     (records({"patient_id": "SECRET"})[:-3], JSON, 400, "valid JSON"),
     (records(), JSON, 400, "no rows"),
@@ -43,12 +45,12 @@ BAD = [
     (records({}), {"Content-Type": "text/html"}, 415, "content types"),
     (b"[" * 100_000, JSON, 400, "cannot be parsed"),
     (b"\xff\xfe\xfd", JSON, 400, "valid JSON"),
-    (b'{"dataframe_records": 3}', JSON, 400, ""),
-    (b'{"dataframe_split": {"columns": ["bag"], "data": [[1, 2]]}}', JSON, 400, ""),
-    (b'{"inputs": null}', JSON, 400, ""),
-    (b'{"instances": [[1], 2]}', JSON, 400, ""),
-    (b'{"patient_id": "SECRET"}', JSON, 400, ""),
-    (b"PAR1", {"Content-Type": "application/vnd.apache.parquet"}, 400, ""),
+    (b'{"dataframe_records": 3}', JSON, 400, "must be a list of records"),
+    (b'{"dataframe_split": {"columns": ["bag"], "data": [[1, 2]]}}', JSON, 400, "1 columns passed"),
+    (b'{"inputs": null}', JSON, 400, "do not fit the model's signature"),
+    (b'{"instances": [[1], 2]}', JSON, 400, "inhomogeneous shape"),
+    (b'{"patient_id": "SECRET"}', JSON, 400, "exactly one of the input fields"),
+    (b"PAR1", {"Content-Type": "application/vnd.apache.parquet"}, 400, "valid Parquet"),
 ]
 
 

@@ -32,6 +32,7 @@ def versions(client, tmp_path):
     return table, bags
 
 
+@pytest.mark.slow
 def test_shuffled_labels_are_refused_good_versions_pass_and_rollback_restores(client):
     table, lung = data("tcga/lung_subtype.csv"), {"features": data("tcga/bags"), "target": "subtype", "name": "m"}
     histoflow.train(shuffled_labels(table, "subtype"), **lung, model="mean")

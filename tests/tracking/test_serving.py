@@ -48,6 +48,7 @@ def bags_of(folder, name):
     return {f"bag_{backbone}": encoded(folder / f"f/{backbone}/{name}.h5") for backbone in BACKBONES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [REAL, "lung-04"])
 def test_the_server_and_predict_agree_for_a_slide_and_its_bags(name, lung):
     folder, address = lung
@@ -62,6 +63,7 @@ def test_the_server_and_predict_agree_for_a_slide_and_its_bags(name, lung):
     assert len({row["model_id"] for row in served + offline}) == 1
 
 
+@pytest.mark.slow
 def test_bad_requests_get_400_with_the_cause_and_the_next_one_works(lung):
     folder, address = lung
     good = bags_of(folder, REAL)
@@ -86,14 +88,18 @@ def test_bad_requests_get_400_with_the_cause_and_the_next_one_works(lung):
     assert ask(address, good).ok
 
 
+@pytest.mark.slow
 def test_requests_at_once_get_their_own_answers(lung):
     rows = [{"slide": f"lung-0{number % 3}.svs"} for number in range(6)]
     with ThreadPoolExecutor(6) as pool:
         answers = list(pool.map(lambda row: ask(lung[1], row).json()["predictions"][0]["subtype_prob_scc"], rows))
-    offline = [float(row["subtype_prob_scc"]) for row in read_rows(lung[0] / "from-bags.csv")[1:4]]
+    offline = [
+        float(row["subtype_prob_scc"]) for row in read_rows(lung[0] / "from-bags.csv") if "lung" in row["slide_id"]
+    ][:3]
     assert answers == pytest.approx(offline * 2, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_plain_features_and_patients_with_several_slides(client, tmp_path):
     table, bags = make_cohort(tmp_path, classes=("HER2-", "HER2+ (3,4)"))
     uri = histoflow.train(table, features=bags, target="label", model="ctmil", set=TINY_CTMIL)["model_uri"]

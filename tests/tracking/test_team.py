@@ -22,6 +22,8 @@ import histoflow
 from histoflow.tracking.servers import loopback_session, model_server
 from registry.team.loopback import SECRETS, Team, _program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def team():

@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# A process a core, each with one thread, is faster than one process that uses them all.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install demo test lint bench team release-check
+.PHONY: install demo test test-all lint bench team release-check
 
 install: $(INSTALLED)
 
@@ -15,7 +17,10 @@ demo: $(INSTALLED)
 	$(BIN)/histoflow demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST) --quick
+
+test-all: $(INSTALLED)
+	$(PYTEST)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

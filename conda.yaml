@@ -43,3 +43,4 @@ dependencies:
       - torch==2.14.1
       - torchvision==0.29.1
       - uvicorn==0.58.0
+      - zarr==3.1.6

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +12,42 @@ from hypothesis import settings
 import histoflow
 from histoflow.slides.synthetic import draw_slide, write_slide
 
+UNTRAINED_WEIGHTS = Path("models--timm--resnet18.a1_in1k/snapshots", "0" * 40, "model.safetensors")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
 for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME", "HISTOFLOW_SEARCH_URI"):
     os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests, and download nothing")
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        config.option.markexpr = f"({config.option.markexpr}) and not slow" if config.option.markexpr else "not slow"
+        if not hasattr(config, "workerinput"):  # parallel workers inherit the variables
+            hub = config.cache.mkdir("hub")
+            os.environ.update(HISTOFLOW_QUICK_SUITE="1", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(hub))
+            if not (hub / UNTRAINED_WEIGHTS).exists():
+                _write_untrained_resnet18(hub)
+
+
+def _write_untrained_resnet18(hub):
+    """In the layout of the hub's cache. Seeded random weights tell the synthetic slides apart well enough."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    from histoflow.files import atomic_write
+
+    torch.manual_seed(0)
+    (hub / UNTRAINED_WEIGHTS.parts[0] / "refs").mkdir(parents=True, exist_ok=True)
+    (hub / UNTRAINED_WEIGHTS.parts[0] / "refs/main").write_text(UNTRAINED_WEIGHTS.parent.name)
+    with atomic_write(hub / UNTRAINED_WEIGHTS) as file:
+        save_file(timm.create_model("resnet18", zero_init_last=False).state_dict(), file)
 
 
 @pytest.fixture(scope="session")

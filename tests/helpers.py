@@ -14,14 +14,25 @@ import h5py
 import numpy as np
 import pytest
 
+from histoflow.slides.outlines import class_areas, read_shapes
+
 PROJECT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("HISTOFLOW_TEST_DATA", PROJECT.parent / "shared/data")).absolute()
 TINY_CTMIL = ["dim=32", "layers=2", "heads=4", "hidden=64", "max_epochs=4", "mixed_precision=false"]
 
 
 def data(relative=""):
+    _not_in_quick_suite("public test data")
     needs(DATA.is_dir(), f"test data at {DATA}; set HISTOFLOW_TEST_DATA")
     return DATA / relative
+
+
+def _not_in_quick_suite(what):
+    assert not os.environ.get("HISTOFLOW_QUICK_SUITE"), f"a test that needs {what} must be marked slow"
+
+
+def read_outlines(path):
+    return class_areas(read_shapes(path))
 
 
 def environment(**extra):
@@ -96,6 +107,7 @@ def make_cohort(folder, *, patients=60, classes=("no", "yes"), width=12, signal=
 def chromium():
     from playwright.sync_api import sync_playwright
 
+    _not_in_quick_suite("a browser")
     browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     needs(browser_path, "Chromium on PATH")
     with sync_playwright() as playwright:

@@ -37,6 +37,7 @@ def test_help_imports_no_heavy_library():
     assert not re.search(r"\| +(torch|mlflow|numpy|pandas)$", done.stderr, re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -72,6 +73,7 @@ def test_json_is_the_python_result_and_nothing_else(client, tmp_path):
     assert "Warning" not in done.stderr
 
 
+@pytest.mark.slow
 def test_entry_points_under_mlflow_run(tmp_path, monkeypatch, slides):
     import mlflow
 
@@ -132,6 +134,7 @@ def test_a_models_requirements_cover_what_serving_a_slide_imports():
     assert [own for own in needed if not own & {*SERVING_PACKAGES, "histoflow", "starlette"}] == []  # mlflow brings it
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_the_ui_shows_its_model(tmp_path):
     done = cli("demo", "--json", cwd=tmp_path)
     result = json.loads(done.stdout)

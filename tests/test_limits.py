@@ -80,10 +80,10 @@ def test_a_bag_that_declares_what_it_does_not_hold_is_refused_unread(tmp_path):
 
 def test_bags_that_do_not_fit_in_memory_are_read_from_disk(tmp_path):
     for number in range(40):  # 320 MB as float32
-        write_h5(tmp_path / f"{number}.h5", features=np.full((2048, 1024), number, np.uint8))
+        write_h5(tmp_path / f"{number}.h5", features=np.full((2048, 1024), number + 1, np.uint8))
     script = "bags = BagSet(files := find_bags(Path(sys.argv[1])), files)\n"
     script += "print(*(int(bags.bag(str(n)).features.max()) for n in range(40)), sep='\\n')"
-    assert capped(script, tmp_path) == list(map(str, range(40)))
+    assert capped(script, tmp_path) == list(map(str, range(1, 41)))
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,22 @@
 """A disk that is really full: a tmpfs in a mount namespace of its own."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import make_cohort
+from helpers import make_cohort, needs
 
 import histoflow
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_full_disk_is_one_line_and_a_second_run_completes(slides, client, tmp_path):
-    if subprocess.run(["unshare", "-Urm", "true"]).returncode:
-        pytest.skip("this kernel allows no mount namespace")
+    can_mount = shutil.which("unshare") and not subprocess.run(["unshare", "-Urm", "true"]).returncode
+    needs(can_mount, "mount namespace, in which to fill a disk")
     table, bags = make_cohort(tmp_path, patients=100, signal=3)
     clean = histoflow.train(table, features=bags, target="label", trials=3)
     extract = f"extract {slides}/s0.svs --out f --backbone resnet18"

@@ -14,6 +14,8 @@ import histoflow
 from histoflow.inference.kinds import check_any
 from histoflow.tracking.models import locate_model
 
+pytestmark = pytest.mark.slow
+
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [f"histoflow.workflows.{name}" for name in ("extraction", "recipes", "jobs", "promotion")] + ["torch._dynamo"]

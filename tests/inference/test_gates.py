@@ -56,6 +56,7 @@ def test_a_good_version_passes_and_its_figure_is_scikit_learns():
     assert "held-out patients" in failed([GOOD], gates=read_gates("strict", "production"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patients", [4, 10, 60])
 def test_noise_seldom_passes_even_on_few_patients(patients):
     truth = np.arange(patients) % 2

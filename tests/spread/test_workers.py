@@ -68,6 +68,7 @@ def local(tmp_path_factory, one_thread):
     return folder
 
 
+@pytest.mark.slow
 def test_jobs_give_the_results_of_one_process(local, client, tmp_path):
     histoflow.crossval(local / "table.csv", features=local / "bags", **SEARCH, jobs=2, out="out")
     assert read_rows("out/predictions.csv") == read_rows(local / "out/predictions.csv")
@@ -81,6 +82,7 @@ def test_jobs_give_the_results_of_one_process(local, client, tmp_path):
     assert (caught.value.result["extracted"], bags_in("f")) == (8, bags_in(local / "f"))
 
 
+@pytest.mark.slow
 def test_small_slides_side_by_side_equal_those_done_in_turn(local, tmp_path):
     for threads in (2, 3):  # eight slides are enough for two threads, and too few for three
         histoflow.extract(local / "slides", out=tmp_path / str(threads), backbone="resnet18", workers=threads)
@@ -111,6 +113,7 @@ def test_shards_cover_each_slide_once(first):
         assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
+@pytest.mark.slow
 def test_shards_share_a_folder(local, tmp_path, refusal):
     job = {"slides": local / "slides", "out": tmp_path, "backbone": "resnet18"}
     assert [histoflow.extract(**job, shard=f"{number}/3")["extracted"] for number in (1, 2, 3)] == [3, 2, 3]
@@ -164,6 +167,7 @@ def run_with_loss(arguments, midway, node, lose):
     return json.loads(output)
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_worker_and_then_a_node_gives_the_local_results(local, client):
     address = f"127.0.0.2:{free_port()}"  # Ray would swap 127.0.0.1 for the machine's own address
     with tempfile.TemporaryDirectory() as temporary:  # a socket's path must be short

@@ -31,6 +31,7 @@ def test_a_few_separable_cases_do_not_make_a_model_certain():
     assert calibration.bounds(np.array([[1e-9, 1 - 1e-9]])).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", [9, 40])
 def test_sets_and_intervals_cover_as_promised(cases):
     rng, in_set, in_interval = np.random.default_rng(0), [], []

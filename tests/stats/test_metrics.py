@@ -109,6 +109,7 @@ def test_the_interval_equals_a_scikit_learn_loop_over_the_same_draws():
     assert scored(truth, probabilities)["auroc"][1:] == pytest.approx(np.percentile(values, [2.5, 97.5]))
 
 
+@pytest.mark.slow
 def test_published_auroc_of_s100b():
     rows = read_rows(data("statistics/aSAH.csv"))
     poor, s100b = np.array([row["outcome"] == "Poor" for row in rows]), np.array([float(row["s100b"]) for row in rows])

@@ -31,6 +31,7 @@ def asah(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_compare_gives_procs_published_values(asah):
     (pair,) = histoflow.compare(asah[:2], target="outcome")["pairs"]
     assert (pair["auroc_first"], pair["auroc_second"]) == pytest.approx((0.7314, 0.8237), abs=5e-5)
@@ -42,12 +43,14 @@ def test_compare_gives_procs_published_values(asah):
     assert len(three) == 3
 
 
+@pytest.mark.slow
 def test_delongs_interval_is_procs():
     rows = read_rows(data("statistics/aSAH.csv"))
     poor, s100b = np.array([row["outcome"] == "Poor" for row in rows]), np.array([float(row["s100b"]) for row in rows])
     assert delong(poor.astype(int), two_columns(s100b))[:3] == pytest.approx((0.7314, 0.6301, 0.8326), abs=5e-5)
 
 
+@pytest.mark.slow
 def test_compare_needs_the_same_patients_and_labels(asah, refusal):
     rows = read_rows(asah[0])
     write_rows(asah[2], rows[1:])

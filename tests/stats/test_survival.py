@@ -80,6 +80,7 @@ def test_a_median_cut_leaves_someone_on_each_side():
     assert (median_cut(np.array([1.0, 2, 3, 10])), median_cut(np.array([0.0, 0, 0, 4, 9]))) == (2.5, 4)
 
 
+@pytest.mark.slow
 def test_a_curve_counts_those_at_a_tick_and_claims_nothing_beyond_its_data():
     curve = Curve.of(np.array([0.0, 10, 10, 20, 30]), np.array([0, 1, 0, 0, 0], bool))
     assert (curve.at_risk(10), curve.at(10).value, curve.at(9).value) == (4, pytest.approx(0.75), 1)

@@ -14,6 +14,8 @@ from scipy.stats import rankdata
 import histoflow
 from histoflow.tracking.servers import loopback_session, model_server
 
+pytestmark = pytest.mark.slow
+
 REAL = "slides/CMU-1-Small-Region.svs"
 MARKUP = "<img src=x onerror=alert(1)>&amp; é.svs"
 expect.set_options(timeout=60_000)

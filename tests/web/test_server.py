@@ -17,6 +17,8 @@ from histoflow.slides.synthetic import GLASS, draw_slide, write_slide
 from histoflow.tracking.servers import loopback_session
 from histoflow.web.pyramid import Pyramid
 
+pytestmark = pytest.mark.slow
+
 MODEL = "models:/origin/1"
 session = loopback_session()
 

@@ -48,6 +48,7 @@ def first_tile(out):
     return [*np.min(corners, axis=0), np.ptp(corners, axis=0).max()]
 
 
+@pytest.mark.slow
 def test_stamps_features_are_drawn_in_pixels_and_another_encoder_is_refused(slide, refusal):
     like(sample := data(f"features/stamp/{NAME}.h5"), "out/resnet50-49b04e14")
     uri = histoflow.train("clini.csv", join="slide.csv", features="out", **QUICK)["model_uri"]
@@ -66,6 +67,7 @@ def test_stamps_features_are_drawn_in_pixels_and_another_encoder_is_refused(slid
     assert [row["label_prob_b"] for row in both] == [float(read_rows("with/predictions.csv")[0]["label_prob_b"])]
 
 
+@pytest.mark.slow
 def test_outlines_meet_stamps_tiles_in_pixels(refusal):
     like(data(f"features/stamp/{NAME}.h5"), "f")
     uri = histoflow.train("clini.csv", join="slide.csv", features="f", out="o", **QUICK)["model_uri"]
@@ -80,6 +82,7 @@ def test_outlines_meet_stamps_tiles_in_pixels(refusal):
     assert result["metrics"]["tumour_share"] == pytest.approx(1 / 18)
 
 
+@pytest.mark.slow
 def test_clams_pt_files_and_split_train_a_model_that_serves_either_kind_of_file(slide):
     like(data(f"features/clam/h5_files/{NAME}.h5"), "h5")
     Path("clam/pt_files").mkdir(parents=True)
@@ -138,6 +141,7 @@ def test_every_model_takes_a_hundred_thousand_tiles(name):
     assert float(logs.exp().sum()) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_slides_scored_one_by_one_are_resampled_and_recognised_as_their_patients(tmp_path, refusal):
     """Every patient has four near copies of one slide, which must not pass for four patients."""
     rng, rows = np.random.default_rng(0), []

@@ -18,6 +18,7 @@ def problems(result, level):
     return {row["what"]: row["items"] for row in result["problems"] if row["level"] == level}
 
 
+@pytest.mark.slow
 def test_every_fault_of_an_archive_is_listed_at_once(slides, tmp_path):
     image = draw_slide(np.random.default_rng(9), 2200, lesion=True)
     write_slide(slides / "fine.svs", image, 0.25)
@@ -41,10 +42,11 @@ def test_every_fault_of_an_archive_is_listed_at_once(slides, tmp_path):
     assert "of s1" in errors["leaks or faults in the split"][0]
     assert (warnings["rows with no file"], warnings["repeated rows, which count once"]) == (["<b>absent"], ["s1"])
     assert warnings["blurred or badly stained"][0].startswith("blurred: blurred")
-    assert ["1 at about 0.25 mpp", "5 at about 0.50 mpp"] in warnings.values()
+    (scales,) = (items for what, items in warnings.items() if what.startswith("mixed scales"))
+    assert [item.partition(": ")[2] for item in scales] == ["0.25 mpp, where 5 have 0.50 mpp"]
     text, widths, addresses = read_page(tmp_path / "check.html")
     assert ("<b>absent" in text, len(widths), all(widths), addresses) == (True, 6, True, [])
-    assert {path.name for path in tmp_path.iterdir()} == {"slides", "t.csv", "check.html"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"slides", "t.csv", "check.html"}
 
 
 def test_the_estimate_has_the_tiles_and_disk_of_the_real_extraction(slides, tmp_path):
@@ -53,6 +55,7 @@ def test_the_estimate_has_the_tiles_and_disk_of_the_real_extraction(slides, tmp_
     assert estimate["bytes"] == pytest.approx(sum(f.stat().st_size for f in (tmp_path / "f").rglob("*")), rel=0.02)
 
 
+@pytest.mark.slow
 def test_class_counts_by_site_are_those_of_pandas_and_the_shortcut_is_flagged(tmp_path):
     table = data("tcga/lung_subtype.csv")
     result = histoflow.check(table, target="subtype", out=tmp_path / "c.html")

@@ -18,6 +18,7 @@ def test_the_energy_test_agrees_with_scipy_and_keeps_its_level():
     assert 0.02 <= np.mean(np.array(alike) <= 0.1) <= 0.18
 
 
+@pytest.mark.slow
 def test_held_out_lung_patients_show_no_drift_and_stomach_patients_do(client):
     bags = data("tcga/bags")
     histoflow.train(data("tcga/lung_subtype.csv"), features=bags, target="subtype", model="mean", name="m", out="o")

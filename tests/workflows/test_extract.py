@@ -57,6 +57,7 @@ def test_only_bags_of_the_same_slide_and_recipe_are_reused(slides, tmp_path):
     assert len(list(tmp_path.glob("f/thumbnails/*"))) == 3
 
 
+@pytest.mark.slow
 def test_a_table_gives_the_scale_that_a_file_lacks(tmp_path):
     slide = data("slides/CMU-1-Small-Region.jpeg.tiff")
     table = write_rows(tmp_path / "t.csv", [{"slide_id": slide.name, "mpp": "0,499"}])
@@ -65,6 +66,7 @@ def test_a_table_gives_the_scale_that_a_file_lacks(tmp_path):
     assert given.origin["tile_side_level0"] == stated.origin["tile_side_level0"] == 257
 
 
+@pytest.mark.slow
 def test_several_backbones_give_what_each_gives_alone(slides, tmp_path):
     options = QUICK | {"backbone": ["resnet18", "resnet50"]}
     histoflow.extract(slides, out=tmp_path / "both", **options)
@@ -74,6 +76,7 @@ def test_several_backbones_give_what_each_gives_alone(slides, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_result_of_a_clean_one(slides, tmp_path):
     options = ["--backbone", "resnet18", "--tile-px", "128"]
     process = subprocess.Popen(
@@ -90,13 +93,17 @@ def test_a_killed_run_resumes_to_the_result_of_a_clean_one(slides, tmp_path):
         np.testing.assert_array_equal(*(read_bag(tmp_path / folder / name).features for folder in ("f", "clean")))
 
 
+@pytest.mark.slow
 def test_every_real_file_is_extracted_or_refused_with_its_cause(tmp_path):
     table = write_rows(tmp_path / "t.csv", [{"slide_id": "tcga-cr-7395-01a-01-ts1", "mpp": 0.25}])
-    with pytest.raises(histoflow.PartialFailureError, match="4 of 9"):
-        histoflow.extract(data("slides"), out=tmp_path, table=table, slide_mpp=0.499, **QUICK)
+    (slides := tmp_path / "slides").mkdir()
+    for file in data("slides").iterdir():  # the CZI file has the ID of the slide that it was converted from
+        (slides / file.name.replace("Region.czi", "Region.zeiss.czi")).symlink_to(file)
+    with pytest.raises(histoflow.PartialFailureError, match="4 of 10"):
+        histoflow.extract(slides, out=tmp_path, table=table, slide_mpp=0.499, **QUICK)
     rows = {row["slide_id"]: row for row in read_rows(tmp_path / "manifest.csv")}
     for name, cause in {
-        "RGB-8bit": "cannot be opened",
+        "RGB-8bit": "too coarse",
         "sm_image": "smaller than",
         "XYC-jpeg.ome": "no tissue",
         "test3-TRITC 2 (560)": "brightfield",
@@ -104,7 +111,7 @@ def test_every_real_file_is_extracted_or_refused_with_its_cause(tmp_path):
         assert cause in rows.pop(name)["cause"]
     assert {row["status"] for row in rows.values()} == {"extracted"}
     original, *copies = (read_bag(tmp_path / f"{name}.h5") for name in sorted(rows, key=len) if "CMU" in name)
-    assert [len(copy.features) for copy in copies] == pytest.approx([len(original.features)] * 3, abs=2)
+    assert [len(copy.features) for copy in copies] == pytest.approx([len(original.features)] * 4, abs=2)
     np.testing.assert_array_equal(read_bag(tmp_path / "dicom-CMU-1-Small-Region.h5").features, original.features)
 
 
@@ -123,7 +130,7 @@ def test_pictures_take_the_given_scale_and_the_manifest_has_every_input_and_its_
     assert [read_bag(slides / f"f/{name}.h5").origin["slide_mpp"] for name in ("photo", "s0")] == [0.25, 0.5]
     assert extract(slide_mpp=0.5)["extracted"] == 1
     with h5py.File(slides / "f/s1.h5", "r+") as file:
-        file.attrs["mask_version"] = 1
+        file.attrs.update(mask_version=1, tissue_tiles=1)
     with pytest.raises(histoflow.PartialFailureError, match=r"photo\.png: the file does not state") as caught:
         extract()
     assert (caught.value.result["extracted"], (slides / "f/photo.h5").exists()) == (1, False)
@@ -155,7 +162,7 @@ def test_outlines_restrict_tiles_and_a_bag_is_never_reused_across_them(slides, t
         histoflow.extract(slides, out=tmp_path / "f", outlines=tmp_path, outline_class="TUMOUR", **QUICK)
     assert caught.value.result["reused"] == 1
     draw(Tumour=shapely.box(5000, 0, 6000, 900))
-    assert "no tile of tissue is centred inside" in refusal(cells, outlines=tmp_path)
+    assert "miss the tissue" in refusal(cells, outlines=tmp_path)
 
 
 def test_the_colour_choice_is_in_the_recipe_and_gives_the_features_of_converted_pixels(tmp_path):

@@ -82,12 +82,14 @@ def test_an_ensemble_is_the_mean_of_its_members_and_outlives_them(trained, clien
     assert chances("both/predictions.csv") == mean
 
 
+@pytest.mark.slow
 def test_members_with_different_splits_give_no_score_and_pool_whom_they_saw(trained, refusal):
     histoflow.train("table.csv", features="bags", name="m", seed=1, **QUICK)
     assert histoflow.ensemble(["models:/m/1", "models:/m/2"], name="both")["metrics"] == {}
     assert "trained or validated" in refusal(histoflow.evaluate, "models:/both/1", "out/split.csv", features="bags")
 
 
+@pytest.mark.slow
 def test_two_kinds_of_bags_without_recipes_are_never_mixed_up(trained, tmp_path, refusal):
     other = make_cohort(tmp_path / "other", seed=1)[1]
     histoflow.train("table.csv", features=other, name="m", **QUICK)
@@ -95,6 +97,7 @@ def test_two_kinds_of_bags_without_recipes_are_never_mixed_up(trained, tmp_path,
     assert "also needs this slide's bag" in refusal(histoflow.predict, "models:/both/1", "bags/p001-0.h5", out="p.csv")
 
 
+@pytest.mark.slow
 def test_members_must_answer_the_same_question(trained, refusal):
     histoflow.train("table.csv", features="bags", name="m", positive="no", **QUICK)
     assert "must share their targets" in refusal(histoflow.ensemble, ["models:/m/1", "models:/m/2"], name="both")
@@ -115,6 +118,7 @@ def test_promote_moves_an_alias_only_to_a_version_that_works(trained, client, re
     assert histoflow.predict("models:/m/Production", "bags", out="p.csv")["model_uri"] == "models:/m/1"
 
 
+@pytest.mark.slow
 def test_a_copied_model_predicts_but_cannot_vouch_for_unseen_patients(trained, tmp_path, monkeypatch, refusal):
     shutil.copytree(f"mlruns/histoflow/models/{trained['model_id']}/artifacts", "elsewhere/model")
     shutil.rmtree("mlruns")
@@ -126,6 +130,7 @@ def test_a_copied_model_predicts_but_cannot_vouch_for_unseen_patients(trained, t
     assert result["metrics"] == trained["metrics"]
 
 
+@pytest.mark.slow
 def test_several_feature_folders_train_one_ensemble(trained, tmp_path):
     other = make_cohort(tmp_path / "other", seed=1, width=5)[1].rename(tmp_path / "narrow")
     histoflow.train("table.csv", features=other, out="second", **QUICK)

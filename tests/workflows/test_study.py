@@ -10,17 +10,18 @@ import numpy as np
 import pytest
 import shapely
 import yaml
-from helpers import data, make_cohort, read_page, read_rows, write_rows
+from helpers import data, make_cohort, read_outlines, read_page, read_rows, write_rows
 from PIL import Image
 from scipy.stats import chi2_contingency
 from sklearn.metrics import roc_auc_score
 
 import histoflow
 from histoflow.reports.heatmaps import Canvas, Layer, painted, percentiles
-from histoflow.slides.outlines import read_outlines
 from histoflow.slides.synthetic import GLASS, write_slide
 from histoflow.tracking.servers import loopback_session, model_server
 from histoflow.workflows.studies.plan import read_plan
+
+pytestmark = pytest.mark.slow
 
 TINY = {"dim": 32, "heads": 2, "max_epochs": 3, "learning_rate": 2e-3}
 PLAN = {

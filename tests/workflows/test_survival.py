@@ -59,6 +59,7 @@ def read_off(axes, values):
     return [between(name, total, to_place=False) for name in names if name.startswith("Survival")]
 
 
+@pytest.mark.slow
 def test_rossi_gives_the_published_model_and_its_nomogram_and_server_give_lifelines_survival():
     frame, times = pd.read_csv(data("statistics/rossi.csv")), [26, 52]
     options = {"covariates": list(ROSSI)[:-1], "marker": "prio", "times": times, "out": "o", "name": "m"}
@@ -100,6 +101,7 @@ def test_rossi_gives_the_published_model_and_its_nomogram_and_server_give_lifeli
     assert ("Nomogram" in text, len(widths), min(widths) > 0, addresses) == (True, 4, True, [])
 
 
+@pytest.mark.slow
 def test_lung_gives_the_published_values_once_its_coding_is_named():
     options = "--time", "time", "--event", "status", "--marker", "sex", "--out", "o"
     refused = cli("survival", data("statistics/lung.csv"), *options)
@@ -202,6 +204,7 @@ def test_a_faulty_table_is_refused_and_nothing_is_written(columns, options, caus
     assert not Path("o").exists()
 
 
+@pytest.mark.slow
 def test_a_mil_model_learns_risk_and_is_scored_compared_and_served(tmp_path, refusal):
     cohort, bags = make_cohort(tmp_path, patients=200, signal=2.5)
     rows = read_rows(cohort)

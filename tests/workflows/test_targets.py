@@ -46,6 +46,7 @@ def column(rows, name):
     return np.array([float(row[name]) for row in rows])
 
 
+@pytest.mark.slow
 def test_two_targets_with_gaps_and_covariates_from_training_to_the_server(tmp_path):
     table, bags = clinical_cohort(tmp_path)
     options = {"target": "origin,nature", "covariates": "age,sex", "model": "deeppmd", "set": SMALL, "by": "specimen"}
@@ -89,6 +90,7 @@ def test_two_targets_with_gaps_and_covariates_from_training_to_the_server(tmp_pa
     assert "row 1: sex 'x' must be F, M" in bad.json()["message"]
 
 
+@pytest.mark.slow
 def test_a_number_is_estimated_in_its_own_units_with_an_interval(tmp_path, refusal):
     table, bags = clinical_cohort(tmp_path)
     options = {"features": bags, "target": "size", "folds": 3}
@@ -118,6 +120,7 @@ def test_probabilities_follow_the_cohorts_prevalence_and_calls_stay_balanced(tmp
     assert found["sensitivity"] > 0.5
 
 
+@pytest.mark.slow
 def test_whole_sites_are_held_out_and_an_ensemble_is_scored_as_it_is_served(tmp_path):
     table, bags = clinical_cohort(tmp_path)
     options = {"features": bags, "target": ["nature", "origin"], "group": "site", "name": "m"}
@@ -134,6 +137,7 @@ def test_whole_sites_are_held_out_and_an_ensemble_is_scored_as_it_is_served(tmp_
     assert again == pytest.approx(both["metrics"])
 
 
+@pytest.mark.slow
 def test_the_deeppmd_study_with_rare_classes_specimens_and_unknown_primaries(tmp_path):
     table, bags = clinical_cohort(tmp_path, patients=300)
     rows = read_rows(table)

@@ -54,7 +54,7 @@ def trained(tmp_path_factory, empty_database):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         histoflow.train_tiles("tiles/lesion", model="resnet18", input_px=96, non_lesion="non_lesion", name="lesion")
-        options = {"input_px": 64, "by": "lesion", "reader": "reader", "test_share": 0.3}
+        options = {"input_px": 64, "by": "lesion", "reader": "reader", "test_share": 0.3, "mpp": 0.24}
         return folder, histoflow.train_tiles(
             "tiles/til", model="g-til-cnn", lesion_model="models:/lesion/1", name="til", out="t", **options
         )
@@ -71,6 +71,7 @@ def pixels_of(name):
     return slide.read_region((0, 0), 0, slide.dimensions).convert("RGB")
 
 
+@pytest.mark.slow
 def test_tiles_are_scored_by_lesion_and_against_a_reader(stage):
     rows, read = read_rows("t/predictions.csv"), {row["path"]: row for row in read_rows("tiles/til/groups.csv")}
     assert stage["tiles"] == {"train": 72, "val": 12, "test": 36}
@@ -86,6 +87,7 @@ def test_tiles_are_scored_by_lesion_and_against_a_reader(stage):
     assert np.ptp(list(stage["fusion_weights"].values())) > 0.001
 
 
+@pytest.mark.slow
 def test_the_index_follows_the_known_share_and_its_agreement_is_scipys(stage):
     truth = pd.read_csv("slides.csv").assign(grade=["low"] * 8 + ["mid"] * 8 + ["top"] * 8)
     truth.assign(patient_id=[f"p{max(n, 1):02}" for n in range(24)]).to_csv("table.csv", index=False)
@@ -111,6 +113,7 @@ def test_the_index_follows_the_known_share_and_its_agreement_is_scipys(stage):
     assert Path("til-details/slides/til-20/til.png").stat().st_mtime_ns == made
 
 
+@pytest.mark.slow
 def test_glass_changes_nothing_no_lesion_is_undefined_and_a_bad_stain_is_flagged(stage, tmp_path):
     image, wider = pixels_of("til-15"), Image.new("RGB", (4096, 4096), GLASS)
     wider.paste(image)
@@ -129,6 +132,7 @@ def test_glass_changes_nothing_no_lesion_is_undefined_and_a_bad_stain_is_flagged
     assert "weak haematoxylin" in rows["pale"]["stain_quality"]
 
 
+@pytest.mark.slow
 def test_the_server_and_the_page_give_the_commands_index(stage, refusal):
     (row,) = histoflow.til(URI, "slides/til-20.svs", out="one.csv")["slides"]
     histoflow.promote("til", 1, to="production")
@@ -151,6 +155,7 @@ def test_the_server_and_the_page_give_the_commands_index(stage, refusal):
     assert "not a two-stage model" in refusal(histoflow.til, "models:/lesion/1", "slides", out="p.csv")
 
 
+@pytest.mark.slow
 def test_grad_cam_is_autograds(stage):
     with locate_model(URI) as located:
         model = load_any(located.folder, torch.device("cpu"))
@@ -172,6 +177,7 @@ def test_only_a_tile_with_no_til_neighbour_is_isolated():
     assert isolated(scan).tolist() == [False, False, True, False, True]
 
 
+@pytest.mark.slow
 def test_the_papers_study_runs_from_halo_outlines_to_a_nomogram(client, trained):
     """The lesion stage is a small frozen network. Each synthetic slide has a stripe of lymphocytes in its lesion."""
     kinds = {"til": "til/til", "cancer": "til/non_til", "stroma": "lesion/non_lesion"}

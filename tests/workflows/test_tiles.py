@@ -18,6 +18,7 @@ LUNG = "patches/lc25000-lung-224"
 TUMOUR = {"positive": ["lung_aca", "lung_scc"], "input_px": 64}
 
 
+@pytest.mark.slow
 def test_a_detector_on_real_tiles_is_split_by_group_scored_and_served(client):
     result = histoflow.train_tiles(
         data(LUNG), model="resnet18", trials=2, name="d", out="o", **TUMOUR | {"input_px": 128}
@@ -45,6 +46,7 @@ def test_a_detector_on_real_tiles_is_split_by_group_scored_and_served(client):
     assert "not a PNG" in bad.text
 
 
+@pytest.mark.slow
 def test_the_best_on_validation_is_kept_and_fine_tuning_changes_the_backbone(client):
     models = ["resnet18", "resnet18-finetuned"]
     result = histoflow.train_tiles(data(LUNG), model=models, set=["max_epochs=2", "augmented_copies=0"], input_px=48)
@@ -59,6 +61,7 @@ def test_the_best_on_validation_is_kept_and_fine_tuning_changes_the_backbone(cli
     assert recipe.detector.weights != recipe.weights
 
 
+@pytest.mark.slow
 def test_outlines_train_a_detector_that_keeps_the_tumour_of_other_slides(client, mosaics, tmp_path, refusal):
     rows = read_rows(mosaics / "slides.csv")
     table = write_rows(tmp_path / "t.csv", rows[:15])
@@ -77,6 +80,7 @@ def test_outlines_train_a_detector_that_keeps_the_tumour_of_other_slides(client,
     assert "span 256 microns, but these span 128" in refusal(histoflow.extract, others, tile_px=256, **extract)
 
 
+@pytest.mark.slow
 def test_every_tile_is_tested_once_in_folds_of_whole_groups(client):
     result = histoflow.train_tiles(data(LUNG), model="resnet18", folds=3, set="augmented_copies=0", out="o", **TUMOUR)
     rows = read_rows("o/predictions.csv")
@@ -91,6 +95,7 @@ def test_every_tile_is_tested_once_in_folds_of_whole_groups(client):
     assert result["metrics"]["auroc_fold_mean"] == pytest.approx(np.mean(areas))
 
 
+@pytest.mark.slow
 def test_folders_as_people_arrange_them(tmp_path, refusal):
     sources = iter(sorted(data(LUNG).glob("*/*")))
     for name in ("Train/Tumour/s1/a.jpeg", "Train/normal/s2_0_512.JPG", "valid/tumour/b.jpeg", "test/Tumour/c.jpeg"):

@@ -85,6 +85,7 @@ def test_test_labels_and_row_order_change_no_prediction(tmp_path):
     assert second["metrics"]["auroc"] == pytest.approx(1 - first["metrics"]["auroc"])
 
 
+@pytest.mark.slow
 def test_duplicating_every_slide_leaves_the_interval_unchanged(tmp_path):
     table, bags = make_cohort(tmp_path, signal=0.7)
     uri = histoflow.train(table, features=bags, out="a", **QUICK)["model_uri"]
@@ -96,6 +97,7 @@ def test_duplicating_every_slide_leaves_the_interval_unchanged(tmp_path):
     assert histoflow.evaluate(uri, twice, features=bags)["metrics"] == pytest.approx(once, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_crossval_on_real_patients(client):
     table = data("tcga/lung_subtype.csv")
     result = histoflow.crossval(table, features=data("tcga/bags"), target="subtype", out="cv", name="lung")
@@ -114,6 +116,7 @@ def test_crossval_on_real_patients(client):
         histoflow.evaluate("models:/lung/1", table, features=data("tcga/bags"))
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_in_its_own_run(client, tmp_path, monkeypatch):
     table, bags = make_cohort(tmp_path, patients=200, signal=0.7)
     options = {"features": bags, "target": "label", "trials": 5, "set": "max_epochs=12", "name": "m"}

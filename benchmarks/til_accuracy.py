@@ -30,7 +30,9 @@ def cross_validate_tiles() -> None:
 def index_on_mosaics(lesion_model: str, settings: list[str]) -> None:
     slides = mosaics("til", Path("til"))
     lesion = histoflow.train_tiles("til/tiles/lesion", model=lesion_model, non_lesion="non_lesion", set=settings)
-    both = histoflow.train_tiles("til/tiles/til", model="g-til-cnn", lesion_model=lesion["model_uri"], name="til")
+    both = histoflow.train_tiles(
+        "til/tiles/til", model="g-til-cnn", mpp=0.24, lesion_model=lesion["model_uri"], name="til"
+    )
     histoflow.til(both["model_uri"], slides, out="til.csv")
     rows = pd.read_csv("til.csv").merge(pd.read_csv("til/slides.csv"), on="slide_id")
     error, found = (rows["til_index"] - rows["true_index"]).abs().mean(), rows["til_index"].corr(rows["true_index"])

@@ -5,9 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from histoflow.cohorts.identities import PATIENT_COLUMNS, Rows
-from histoflow.cohorts.shared_patients import Column, SharedPatients, filled, find_shared_patients, is_patient_title
+from histoflow.cohorts.shared_patients import (
+    FROM_NAMES,
+    Column,
+    SharedPatients,
+    filled,
+    find_shared_patients,
+    is_patient_title,
+)
 from histoflow.cohorts.sheets import Sheet, column_key
-from histoflow.cohorts.slide_names import SlideNames, barcode_patient
+from histoflow.cohorts.slide_names import SlideNames, barcode_patient, patient_in_name
 from histoflow.progress import say
 
 
@@ -16,7 +23,7 @@ def with_inferred_patients(rows: Rows, names: SlideNames, *, take_likely: bool) 
     slides = rows.slide_ids if rows.has_slides else [names.slides(cell)[0] for cell in rows.patient_ids]
     pairs = zip(slides, rows.patient_ids, strict=True)
     if not all(own in ("", slide) or names.slides(own) == [slide] for slide, own in pairs):
-        return _with_doubt_about_patient_column(rows)
+        return with_stated_patients_checked(rows, take_likely=take_likely)
     distinct = list(dict.fromkeys(filter(None, slides)))
     if not rows.has_patients and all(map(barcode_patient, distinct)):
         return rows
@@ -30,13 +37,18 @@ def with_inferred_patients(rows: Rows, names: SlideNames, *, take_likely: bool) 
     return replace(rows, slide_ids=slides, patient_ids=patients, has_slides=True, has_patients=True)
 
 
-def _with_doubt_about_patient_column(rows: Rows) -> Rows:
-    """A column such as `case_id` may number specimens, while another, such as `mrn`, numbers the people."""
-    for title, cells in _columns(rows.sheet, rows.patient_ids, only_patient_titles=True).items():
-        # A patient's name may be a namesake's, and `case_id` beside `patient_id` only numbers their specimens.
-        if 2 < len(set(cells.values())) < len(cells) and not re.search("name|case", column_key(title)):
+def with_stated_patients_checked(rows: Rows, *, take_likely: bool = False) -> Rows:
+    """A column such as `case_id` may number specimens, while `mrn` or the slides' names tell the people."""
+    columns = _columns(rows.sheet, rows.patient_ids, only_patient_titles=True)
+    # A patient's name may be a namesake's, and `case_id` beside `patient_id` only numbers their specimens.
+    columns = {title: cells for title, cells in columns.items() if not re.search("name|case", column_key(title))}
+    columns[FROM_NAMES] = filled(rows.patient_ids, [patient_in_name(slide) or "" for slide in rows.slide_ids])
+    for source, people in columns.items():
+        if 2 < len(set(people.values())) < len(people):
+            if take_likely:
+                return replace(rows, patient_ids=[people.get(each, each) for each in rows.patient_ids])
             used = next(filter(rows.sheet.has, PATIENT_COLUMNS))
-            doubt = _doubt(rows.sheet, SharedPatients(cells, title, False), used, f"patient_id={used}")
+            doubt = _doubt(rows.sheet, SharedPatients(people, source, False), used, f"patient_id={used}")
             return replace(rows, patient_doubt=doubt)
     return rows
 

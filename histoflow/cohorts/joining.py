@@ -16,7 +16,7 @@ from histoflow.cohorts.identities import (
     repeated,
     with_files,
 )
-from histoflow.cohorts.inferred_patients import with_inferred_patients
+from histoflow.cohorts.inferred_patients import with_inferred_patients, with_stated_patients_checked
 from histoflow.cohorts.limits import check_shape
 from histoflow.cohorts.shared_patients import FROM_NAMES
 from histoflow.cohorts.sheets import Sheet, column_key, read_sheet, with_names
@@ -89,12 +89,13 @@ def _identified(sheets: Sequence[Sheet], names: SlideNames, columns: Mapping[str
 
 def _inferred(parts: Sequence[Rows], names: SlideNames, *, take_likely: bool) -> list[Rows]:
     """The tables of slides are searched in turn, until one says whose they are. One with patients goes first."""
-    found = list(parts)
     listing = [place for place, part in enumerate(parts) if part.has_slides] or [0]
+    found = [part if place in listing else with_stated_patients_checked(part) for place, part in enumerate(parts)]
     for place in sorted(listing, key=lambda place: not parts[place].has_patients):
         found[place] = with_inferred_patients(parts[place], names, take_likely=take_likely)
         if found[place].has_patients:
-            return [replace(part, patient_doubt=None) if part is not found[place] else part for part in found]
+            settled = set(listing) - {place}
+            return [replace(part, patient_doubt=None) if own in settled else part for own, part in enumerate(found)]
     return found
 
 

@@ -57,7 +57,7 @@ class SharedPatients(NamedTuple):
         """A clause for a message, which names two slides that seem to share a patient."""
         patient = Counter(self.patients.values()).most_common(1)[0][0]
         first, second, *_ = (slide for slide, own in self.patients.items() if own == patient)
-        where = "their names" if self.source == FROM_NAMES else f"the column '{self.source}'"
+        where = "the slides' names" if self.source == FROM_NAMES else f"the column '{self.source}'"
         return f"{first} and {second} share '{patient}' in {where}"
 
 

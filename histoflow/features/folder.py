@@ -1,6 +1,7 @@
 """A feature folder: bags, their thumbnails, and the weights that made them."""
 
 import glob
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,18 +103,17 @@ class FeatureFolder:
     def _refuse_foreign_files(self, slide_id: str) -> None:
         """A bag of histoflow's has a recipe or, if it is damaged, at least its thumbnail."""
         bag, picture = self.bag_path(slide_id), self._thumbnail_path(slide_id)
-        is_own_picture = picture.is_file() and is_thumbnail(picture)
-        if bag.exists() and not read_header(bag)[0] and not (is_own_picture and not is_whole_hdf5(bag)):
+        if bag.exists() and not read_header(bag)[0] and (is_whole_hdf5(bag) or not self._is_own_thumbnail(picture)):
             raise foreign_file_error(bag)
-        if picture.exists() and not (is_own_picture or bag.exists() or self._is_unmarked_thumbnail(picture)):
+        if picture.exists() and not (bag.exists() or self._is_own_thumbnail(picture)):
             raise foreign_file_error(picture)
 
-    def _is_unmarked_thumbnail(self, picture: Path) -> bool:
+    def _is_own_thumbnail(self, picture: Path) -> bool:
         """Release 0.1.0 did not mark its thumbnails, but its manifest lists their slides."""
-        manifest = self.root / "manifest.csv"
-        return manifest.is_file() and f"\n{picture.stem},extracted,".encode() in manifest.read_bytes().replace(
-            b",reused,", b",extracted,"
-        )
+        if not picture.is_file():
+            return False
+        row, manifest = rf"\n{re.escape(picture.stem)},(extracted|reused),".encode(), self.root / "manifest.csv"
+        return is_thumbnail(picture) or (manifest.is_file() and bool(re.search(row, manifest.read_bytes())))
 
     def _thumbnail_path(self, slide_id: str) -> Path:
         return self.root / "thumbnails" / f"{slide_id}.jpg"

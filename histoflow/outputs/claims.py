@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,12 +20,13 @@ def claim_folder(folder: Path, owner: str, shared_key: object = None) -> Iterato
     """
     start, own = f".histoflow-{digest_of(owner)}-", uuid.uuid4().hex
     kind = start + digest_of(shared_key or own)
-    lock = FileLock(path := folder / f"{kind}-{own}.lock", thread_local=False)
+    lock = FileLock(path := folder / f"{kind}-{own}.lock", mode=0o666, thread_local=False)
     folder.mkdir(parents=True, exist_ok=True)
     with Record(folder).lock:
         for other in folder.glob(f"{start}*.lock"):
             if not _is_held(other):
-                other.unlink(missing_ok=True)
+                with suppress(OSError):  # another account's, in a folder such as /tmp
+                    other.unlink()
             elif not other.name.startswith(kind):
                 settings = " with other settings" if shared_key else ""
                 raise HistoflowError(
@@ -45,3 +46,5 @@ def _is_held(path: Path) -> bool:
             return False
     except Timeout:
         return True
+    except PermissionError:
+        return False

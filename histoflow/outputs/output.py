@@ -166,5 +166,5 @@ def _clear_all(folder: Path, inputs: Iterable[Path]) -> None:
     record = Record(folder)
     for owner in {entry.owner for entries in record.read().values() for entry in entries} or [""]:
         Output(folder, owner, (), inputs, [LIST_OF_SCORES]).clear()
-    if not record.read():
+    if not any((folder / name).exists() for name in record.read()):
         record.delete()

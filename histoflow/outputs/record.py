@@ -25,10 +25,14 @@ class Entry(NamedTuple):
 
 
 class Record:
-    """An entry is added before its file is, so that a kill never leaves a file of histoflow's that is not listed."""
+    """An entry is added before its file is, so that a kill never leaves a file of histoflow's that is not listed.
+
+    Each account writes a file of its own, since in a shared folder it may not change another's, and reads them all.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._file = folder / ".histoflow-files.jsonl"
+        account = os.getuid() if hasattr(os, "getuid") else 0
+        self._file = folder / f".histoflow-files-{account}.jsonl"
 
     @property
     def lock(self) -> FileLock:
@@ -37,7 +41,8 @@ class Record:
     def read(self) -> dict[str, list[Entry]]:
         """The entries for each path, oldest first."""
         entries = defaultdict(list)
-        for line in self._file.read_bytes().splitlines() if self._file.is_file() else ():
+        files = sorted(self._file.parent.glob(".histoflow-files-*.jsonl"), key=lambda file: file == self._file)
+        for line in (line for file in files if os.access(file, os.R_OK) for line in file.read_bytes().splitlines()):
             with suppress(ValueError, TypeError):  # a full disk can cut a line short
                 entry = Entry(*json.loads(line))
                 if not (path := PurePosixPath(entry.name)).is_absolute() and ".." not in path.parts:

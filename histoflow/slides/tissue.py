@@ -17,6 +17,7 @@ _LEAST_CHROMA = 0.06
 _LEAST_DARKNESS = 0.05
 _MIN_DENSITY = 0.035
 _PLAIN_DENSITY = 0.1
+_OPAQUE_DENSITY = 1.0
 _CORE_PX = 7
 _BROAD_CORE_PX = 18
 _GRAIN_PX = 7
@@ -68,7 +69,7 @@ def find_tissue(overview: np.ndarray, *, can_look_closer: bool = False) -> Masks
     else:
         by_grain = _around_cores(colourless | by_colour, _CORE_PX, density)
     tissue = by_colour | by_grain
-    doubtful = _tidied(inked & dense)
+    doubtful = _tidied(inked & (stained | (density > _OPAQUE_DENSITY)))
     if not (has_eosin or dense.all()):  # with no glass in view, even grey is more likely a dim picture than a section
         doubtful |= grown(shrunk(dense, 2), 2)
     if can_look_closer:

@@ -90,6 +90,13 @@ def test_a_case_column_does_not_hide_a_patient_with_two_cases(tmp_path):
     assert table_of(tmp_path, rows, patient_id="case_id").patient_doubt is None
 
 
+def test_a_column_of_samples_does_not_hide_the_patient_in_a_barcode(tmp_path):
+    samples = [f"TCGA-AB-{n // 2:04}-0{1 + n % 2}A" for n in range(20)]
+    rows = [{"slide_id": f"{sample}-01-DX1", "case_id": sample} for sample in samples]
+    assert "patient_id=from_names" in table_of(tmp_path, rows).patient_doubt
+    assert len(set(table_of(tmp_path, rows, patient_id="from_names").patient_ids)) == 10
+
+
 @pytest.mark.parametrize("count", [30, 100, 600])
 @pytest.mark.parametrize(
     "name",

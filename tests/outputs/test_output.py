@@ -67,10 +67,18 @@ def test_an_input_is_neither_replaced_nor_cleared(tmp_path, refusal):
 def test_a_moved_folder_keeps_its_record_and_a_cut_line_does_no_harm(tmp_path):
     write(tmp_path / "first", {"a.csv": "1"})
     moved = (tmp_path / "first").rename(tmp_path / "second")
-    with (moved / ".histoflow-files.jsonl").open("a") as record:
+    with next(moved.glob(".histoflow-files-*.jsonl")).open("a") as record:
         record.write('\n["b.cs')
     write(moved, {"b.csv": "2"})
     assert contents(moved) == {"b.csv": "2"}
+
+
+def test_a_colleagues_results_are_recognised_and_their_record_is_left_alone(tmp_path):
+    write(tmp_path, {"a.csv": "1"})
+    theirs = next(tmp_path.glob(".histoflow-files-*.jsonl")).rename(tmp_path / ".histoflow-files-99999.jsonl")
+    before = theirs.read_bytes()
+    write(tmp_path, {"b.csv": "2"})
+    assert (contents(tmp_path), theirs.read_bytes()) == ({"b.csv": "2"}, before)
 
 
 def test_results_of_the_first_release_are_recognised_until_they_are_edited(tmp_path, refusal):
@@ -95,4 +103,4 @@ def test_only_equal_settings_share_a_folder_at_once(tmp_path):
         with claim_folder(tmp_path, "explain"), pytest.raises(HistoflowError), claim_folder(tmp_path, "explain"):
             pass
     with claim_folder(tmp_path, "extract", "uni"):
-        assert len(list(tmp_path.glob(".histoflow-*-*.lock"))) == 1
+        assert len(list(tmp_path.glob(".histoflow-*-*-*.lock"))) == 1

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import make_cohort, needs
+from helpers import environment, make_cohort, needs
 
 import histoflow
 
@@ -30,7 +30,9 @@ def test_a_full_disk_is_one_line_and_a_second_run_completes(slides, client, tmp_
     (tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=100m tmpfs disk && cd disk && exec "$@"'
     program = [sys.executable, Path(__file__).with_name("fill_disk.py"), json.dumps([(c.split(), r) for c, r in plan])]
-    done = subprocess.run(["unshare", "-Urm", "sh", "-c", script, "sh", *program], capture_output=True, text=True)
+    own_store = environment(MLFLOW_TRACKING_URI="sqlite:///mlflow.db")  # on that disk, and not the one above it
+    command = ["unshare", "-Urm", "sh", "-c", script, "sh", *program]
+    done = subprocess.run(command, env=own_store, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     results = json.loads(done.stdout)

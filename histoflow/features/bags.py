@@ -166,7 +166,8 @@ def _header(file: h5py.File, name: object) -> tuple[Recipe | None, dict[str, Any
 def _refuse_zero_rows(source: object, features: np.ndarray) -> None:
     """No encoder gives a tile nothing but zeros, though a table of a few hand-made features may have such rows."""
     rows, width = features.shape
-    blank = int((~features[features[:, 0] == 0].any(axis=1)).sum())
+    suspects = features[~features[:, :32].any(axis=1)]  # far quicker than reading every row whole
+    blank = int((~suspects.any(axis=1)).sum())
     if blank > rows * (_MAX_ZERO_SHARE if width >= _MIN_ENCODER_WIDTH else 0.5):
         raise HistoflowError(
             f"{source}: {blank:,} of its {rows:,} rows of features are all zeros, so it is padded or only partly "

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from histoflow.errors import HistoflowError
-from histoflow.slides.glass import black_fill, is_brightfield
+from histoflow.slides.glass import FILL_LEVEL, black_fill, is_brightfield
 from histoflow.slides.morphology import grown
 from histoflow.slides.slide import Slide
 
@@ -27,6 +27,12 @@ class Overview(NamedTuple):
         columns, rows = ((corner[:, None] + (np.arange(pixels) + 0.5) * side / pixels) / self.downsample).astype(int)
         part = mask.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
         return part & (rows < len(mask))[:, None] & (columns < mask.shape[1])
+
+    def without_fill(self, pixels: np.ndarray, corner: np.ndarray, side: float) -> np.ndarray:
+        """The pixels of a level-0 square, with the scanner's black fill made white in place."""
+        if self.black_fill is not None:
+            pixels[self.at(self.black_fill, corner, side, len(pixels)) & (pixels.max(axis=2) <= 4 * FILL_LEVEL)] = 255
+        return pixels
 
 
 def overview_for_mask(slide: Slide, most_downsample: float = np.inf) -> Overview:

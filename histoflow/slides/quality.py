@@ -101,5 +101,7 @@ def _patch(slide: Slide, tiling: Tiling, corner: np.ndarray) -> np.ndarray:
         np.clip((corner + tiling.side / 2) / downsample - side / 2, 0, np.subtract(size, side)).astype(int).tolist()
     )
     shrunk = max(1, min(side, round(side * mpp / _SHARPNESS_MPP)))
-    pixels = Image.fromarray(slide.read(level, left, top, side, side))
-    return np.array(pixels.resize((shrunk, shrunk), Image.Resampling.BOX))
+    pixels = slide.read(level, left, top, side, side)
+    if tiling.overview:
+        pixels = tiling.overview.without_fill(pixels, downsample * np.array([left, top]), downsample * side)
+    return np.array(Image.fromarray(pixels).resize((shrunk, shrunk), Image.Resampling.BOX))

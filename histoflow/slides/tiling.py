@@ -9,7 +9,6 @@ from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from histoflow.errors import HistoflowError
-from histoflow.slides.glass import FILL_LEVEL
 from histoflow.slides.ink import DETAIL_MPP, has_detail
 from histoflow.slides.morphology import grown, shrunk
 from histoflow.slides.overview import Overview, overview_for_mask
@@ -160,9 +159,7 @@ def read_tile(slide: Slide, tiling: Tiling, corner: np.ndarray) -> np.ndarray:
         for start, length, full in zip(corner, slide.level_sizes[tiling.level], slide.level_sizes[0], strict=True)
     )
     tile = slide.read(tiling.level, left, top, side, side)
-    if (overview := tiling.overview) and overview.black_fill is not None:
-        tile[overview.at(overview.black_fill, corner, tiling.side, side) & (tile.max(axis=2) <= 4 * FILL_LEVEL)] = 255
-    return tile
+    return tiling.overview.without_fill(tile, corner, tiling.side) if tiling.overview else tile
 
 
 def tissue_test(slide: Slide) -> Callable[[np.ndarray], np.ndarray]:

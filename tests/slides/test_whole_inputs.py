@@ -16,6 +16,7 @@ from slides.builders import halved, scene, whole, write_dicom
 
 from histoflow.slides.finding import search_slides
 from histoflow.slides.identity import file_stamp
+from histoflow.slides.quality import slide_quality
 from histoflow.slides.slide import Slide
 from histoflow.slides.tiling import plan_tiles, read_tile
 
@@ -132,7 +133,7 @@ def test_black_fill_is_white_in_tiles_and_fluorescence_is_still_refused(tmp_path
     with Slide(tmp_path / "a.tif", 0.5) as slide:
         tiling = plan_tiles(slide, tile_px=256, mpp=0.5)
         expected = np.where(pixels.any(axis=2, keepdims=True), pixels, 255)
-        assert len(tiling.coords) >= 4
+        assert (len(tiling.coords) >= 4, slide_quality(slide, tiling).darkness < 2) == (True, True)
         for x, y in tiling.coords:
             np.testing.assert_array_equal(
                 read_tile(slide, tiling, np.array([x, y])), expected[y : y + 256, x : x + 256]

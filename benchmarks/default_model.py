@@ -1,38 +1,55 @@
-"""The default model on each TCGA cohort's own folds, beside the better of two baselines for those folds.
+"""The default model on 13 TCGA tasks, each with its own folds: scores, sets, probabilities and a requested threshold.
 
-python -m benchmarks.default_model [--model committee]
+python -m benchmarks.default_model [--model committee] [--sensitivity 0.95] [--tasks stad_msi ...]
 """
 
 import argparse
 import contextlib
-import statistics
 import tempfile
+
+import pandas as pd
 
 import histoflow
 from benchmarks.common import DATA
 
-# The better of a linear model of the mean tile and torchmil's ABMIL, as given with the test data.
-COHORTS = [
-    ("lung_subtype", {"target": "subtype"}, 0.945),
-    ("luad_lnm", {"target": "lnm"}, 0.668),
-    ("origin", {"target": "origin"}, 0.989),
-    ("origin", {"target": "nature"}, 0.989),
-    ("stad_survival", {"time": "os_days", "event": "os_event"}, 0.580),
-]
+SURVIVAL = {"time": "os_days", "event": "os_event"}
+TASKS = {
+    "lung_subtype": {"target": "subtype"},
+    "luad_lnm": {"target": "lnm"},
+    **{name: {"target": "label"} for name in ("stad_msi", "stad_ebv", "stad_grade", "stad_lauren")},
+    **{name: {"target": "label"} for name in ("lgg_grade", "lihc_grade", "ucec_type")},
+    **dict.fromkeys(("stad_survival", "lgg_survival", "lihc_survival", "luad_survival"), SURVIVAL),
+}
+
+
+def measured(task: str, model: str, sensitivity: float | None) -> dict[str, float]:
+    question, table = TASKS[task], DATA / f"tcga/{task}.csv"
+    metrics = histoflow.crossval(
+        table, features=DATA / "tcga/bags", model=model, sensitivity=sensitivity, out=task, **question
+    )["metrics"]
+    if "time" in question:
+        return {"score": metrics["c_index_fold_mean"], "slope": metrics["calibration_slope"]}
+    rows, target = pd.read_csv(f"{task}/predictions.csv", dtype=str), question["target"]
+    shares = rows[target].value_counts(normalize=True)
+    return {
+        "score": metrics["auroc_fold_mean"],
+        "slope": metrics["calibration_slope"],
+        "rarer share": shares.min(),
+        "its mean probability": rows[f"{target}_prob_{shares.idxmin()}"].astype(float).mean(),
+        "its coverage": metrics[f"set_coverage_class_{shares.idxmin()}"],
+        **{name: metrics[name] for name in ("set_size", "sensitivity", "specificity")},
+    }
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="committee")
-    model, savings = parser.parse_args().model, []
+    parser.add_argument("--sensitivity", type=float, help="request it, on the tasks with two classes")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    arguments, found = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
-        for table, question, baseline in COHORTS:
-            result = histoflow.crossval(
-                DATA / f"tcga/{table}.csv", features=DATA / "tcga/bags", model=model, **question
-            )
-            metrics, name = result["metrics"], "c_index" if "time" in question else "auroc"
-            value, low, high = (metrics[f"{name}_fold_mean{end}"] for end in ("", "_ci_low", "_ci_high"))
-            savings.append(1 - (1 - value) / (1 - baseline))
-            sets = f"; sets cover {metrics['set_coverage']:.1%}, ece {metrics['ece']:.3f}" if "ece" in metrics else ""
-            score = f"{value:.4f} ({low:.3f} to {high:.3f}) against {baseline}, {savings[-1]:.1%} less error"
-            print(f"{table}, {next(iter(question.values()))}: {score}{sets}", flush=True)
-    print(f"on average {statistics.mean(savings):.1%} less error")
+        for task in (task for task in arguments.tasks if "target" in TASKS[task] or not arguments.sensitivity):
+            found[task] = measured(task, arguments.model, arguments.sensitivity)
+            print(task, {name: round(float(value), 4) for name, value in found[task].items()}, flush=True)
+    frame = pd.DataFrame(found).T
+    print(pd.concat([frame, frame.mean().to_frame("mean").T]).round(4).to_string())

@@ -12,4 +12,6 @@ def shown(estimate: Sequence[float | None]) -> str:
 
 
 def interval(values: Mapping[str, float | None], name: str) -> str:
+    if (value := values.get(name)) is not None and f"{name}_ci_low" not in values:  # a setting, such as a threshold
+        return f"{value:.3g}"
     return shown([values.get(name + end) for end in ("", "_ci_low", "_ci_high")])

@@ -13,7 +13,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from scipy.special import expit
 
+from histoflow.cohorts.targets import Target
+from histoflow.inference.answers import Answer
+from histoflow.inference.predictions import Predictions
 from histoflow.slides.outlines import class_areas, read_shapes
 
 PROJECT = Path(__file__).parents[1]
@@ -85,6 +89,13 @@ def write_h5(path, **arrays):
 
 def encoded(path):
     return base64.b64encode(path.read_bytes()).decode()
+
+
+def scored(positive, logits):
+    """Predictions of two classes, with a patient a row."""
+    values, labels = expit(np.stack([-logits, logits], axis=1)), np.where(positive, "yes", "no").tolist()
+    ids = [f"{number:04}" for number in range(len(labels))]
+    return Predictions(Target(name="y", classes=["no", "yes"]), ids, Answer(values), labels)
 
 
 def make_cohort(folder, *, patients=60, classes=("no", "yes"), width=12, signal=1.5, seed=0, prefix="p", coords=True):

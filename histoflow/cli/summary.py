@@ -16,6 +16,7 @@ _ONLY_IN_JSON = (
     "cox_groups",
     "proportional_hazards",
 )
+_INDEXES = "til_index", "til_index_corrected"
 _COLUMNS = {
     "candidates": ("model", "val_auroc", "val_loss", "auroc", "accuracy"),
     "leaderboard": ("cohort", "target", "model", "scored_by", "auroc", "auprc"),
@@ -25,9 +26,10 @@ _COLUMNS = {
         "p_delong", "p_bootstrap", "p_delong_holm", "p_bootstrap_holm",
     ),
     "reader": ("calls_by", "tiles", "accuracy", "kappa", "p_mcnemar", "accuracy_p_bootstrap"),
-    "slides": ("slide_id", "til_index", "lesion_class", "lesion_tiles", "til_tiles", "stain_quality", "ood"),
-    "patients": ("patient_id", "slides", "til_index", "lesion_class", "lesion_tiles", "til_tiles"),
+    "slides": ("slide_id", *_INDEXES, "lesion_class", "lesion_tiles", "til_tiles", "stain_quality", "ood"),
+    "patients": ("patient_id", "slides", *_INDEXES, "lesion_class", "lesion_tiles", "til_tiles"),
     "risk_groups": ("risk_group", "patients", "events", "median", "log_rank_p"),
+    "survival": ("time", "predicted", "observed"),
     "tukey": ("first", "second", "difference", "p"),
     "groups": ("cohort", "group", "patients", "events", "median"),
     "log_rank": ("cohort", "chi_square", "p", "corrected_for_search"),
@@ -46,6 +48,9 @@ _COLUMNS = {
 }  # fmt: skip
 _A_ROW_A_CASE = ("slides", "patients", "predictions", "flagged")
 _MAY_BE_ABSENT = {*_COLUMNS["history"], "target", "metric", "patients", "scored_on"}
+_OF_A_CLASS = re.compile(
+    r"(?P<target>.*?_)??(?P<metric>auroc|set_coverage|calibration_(?:intercept|slope))_class_(?P<label>.+)", re.DOTALL
+)
 _HEADLINE = re.compile(r"(?!.*patch_)(.*_)?(auroc|mae|c_index)")
 
 
@@ -65,6 +70,8 @@ def _parts(key: str, value: Any) -> Iterable[str | Table]:
         return _rows(key, value)
     if isinstance(value, dict):
         return [f"{title}: " + ", ".join(f"{_cell(count)} {name}" for name, count in value.items())]
+    if key.endswith("threshold"):
+        return [f"{title}: {value:.3g}"]
     return [f"{title}: {', '.join(map(str, value)) if isinstance(value, list) else value}"]
 
 
@@ -96,11 +103,25 @@ def _metrics(_: str, metrics: Mapping[str, float | None]) -> Iterator[str | Tabl
         if any(name.endswith("_fold_mean") for name in metrics)
         else {"value": ""}
     )
-    rows = [[name, *(interval(metrics, name + suffix) for suffix in suffixes.values())] for name in names]
+    by_class: dict[str, dict[str, str]] = {}
+    for found in filter(None, map(_OF_A_CLASS.fullmatch, names)):
+        by_class.setdefault(f"{found['target'] or ''}{found['label']}", {})[found["metric"]] = interval(
+            metrics, found[0]
+        )
+    rows = [
+        [name, *(interval(metrics, name + suffix) for suffix in suffixes.values())]
+        for name in names
+        if not _OF_A_CLASS.fullmatch(name) and name.replace("precision", "ppv") not in set(names) - {name}
+    ]
+    rows += [
+        [name, interval(metrics, name), "-"][: 1 + len(suffixes)]
+        for name in metrics
+        if name.endswith("threshold") and name not in names
+    ]
     yield Table(["metric", *(f"{title} (95% CI)" for title in suffixes)], rows)
-    headline = [name for name in names if _HEADLINE.fullmatch(name) or name.endswith("accuracy")]
-    if any(metrics[name] is not None and metrics[f"{name}_ci_low"] == metrics[f"{name}_ci_high"] for name in headline):
-        yield "An interval of zero width means too few patients to show an error, not that the value is certain."
+    if columns := list(dict.fromkeys(metric for own in by_class.values() for metric in own)):
+        cells = [[label, *(own.get(metric, "-") for metric in columns)] for label, own in by_class.items()]
+        yield Table(["class", *columns], cells)
 
 
 def _statistic(row: Mapping[str, Any], column: str) -> str:
@@ -125,7 +146,7 @@ _OWN_FORMS: dict[str, Callable[[str, Any], Iterable[str | Table]]] = {
     **dict.fromkeys(("folds", "subgroups"), _scores_by_part),
     **dict.fromkeys(("targets", "covariates", "merged_into_others"), _with_classes),
     "card": lambda _, text: [text],
-    "findings": lambda _, lines: lines,
+    **dict.fromkeys(("findings", "cautions"), lambda _, lines: lines),
     **dict.fromkeys(("failed", "skipped"), lambda title, causes: [f"{title}: {len(causes)}"]),
     "candidates": lambda key, rows: _rows(key, rows) if len(rows) > 1 else (),
     "calibration": lambda key, rows: () if "observed" in rows[0] else _rows(key, rows),  # survival's is a plot

@@ -4,12 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.covariates import Covariate, shareable_covariate
 from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.numbers import read_number
 from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.survival_times import survival_times
 from histoflow.cohorts.tables import Table, Value
 from histoflow.cohorts.targets import Target, class_target, rare_classes
 from histoflow.errors import HistoflowError, listed
@@ -32,7 +35,6 @@ class Asked:
     numeric: str | Sequence[str] = ()
     categorical: str | Sequence[str] = ()
     merge_rare: int = 0
-    cohort_column: str = "cohort"
     survival: Target | None = None
 
 
@@ -60,6 +62,21 @@ class Question:
             for patient in cohort.patients
         ]
         return replace(cohort, patients=patients)
+
+    def require_two_classes(self, option: str) -> None:
+        if all(len(target.classes) != 2 for target in self.targets):
+            raise HistoflowError(f"--{option} needs a target with two classes, not {listed(self.targets)}.")
+
+    def with_times(self, patients: Sequence[Patient], words: Sequence[str]) -> "Question":
+        """With the times at which survival is given, within these patients' follow-up."""
+        *others, last = self.targets
+        if not last.event:
+            if words:
+                raise HistoflowError("--times is for survival, which needs --time and --event.")
+            return self
+        times, events = np.array([p.labels[-1] for p in patients if p.labels[-1]], float).T
+        chosen = survival_times(last.name, times, events > 0, words)
+        return replace(self, targets=[*others, last.model_copy(update={"times": chosen})])
 
     def labelled(self, cohort: Cohort, also: Collection[str] = ()) -> Cohort:
         """Of a joined cohort, the patients with any label, and those in `also`. Unknown values are refused."""
@@ -98,10 +115,9 @@ def read_question(cohort: Cohort, asked: Asked) -> Question:
     _check_names([*names, *(column for each in survival for column in each.cells(None))], facts, kinds, asked.group)
     values = partial(_values, cohort, kinds)
     columns = {name: values(name, MOST_CODES) for name in names} | {name: values(name, 0) for name in facts}
-    cohorts = table.groups(asked.cohort_column) if asked.merge_rare and table.sheet.has(asked.cohort_column) else {}
     positives = [asked.positive, *asked.positive.split(",")] if asked.positive else []
     try:
-        targets = [_target(name, columns[name], cohorts, asked.merge_rare, positives) for name in names]
+        targets = [_target(name, columns[name], asked.merge_rare, positives) for name in names]
         covariates = [_covariate(name, columns[name], cohort.patients) for name in facts]
     except HistoflowError as error:
         raise HistoflowError(f"{table.path}: {error}") from None
@@ -158,11 +174,9 @@ def holds_numbers(table: Table, column: str, most_codes: int) -> bool:
     return len(numbers) > MOST_CODES or (not most_codes and sum(not each.is_integer() for each in numbers) > 1)
 
 
-def _target(
-    name: str, values: Mapping[str, Value], cohorts: Mapping[str, str], least: int, positives: Sequence[str]
-) -> Target:
+def _target(name: str, values: Mapping[str, Value], least: int, positives: Sequence[str]) -> Target:
     if labels := {patient: value for patient, value in values.items() if isinstance(value, str)}:
-        return class_target(name, list(labels.values()), rare_classes(labels, cohorts, least), positives)
+        return class_target(name, list(labels.values()), rare_classes(labels.values(), least), positives)
     if len(set(values.values())) < 2:
         raise HistoflowError(f"'{name}' is the same for every patient")
     return Target(name=name)

@@ -1,6 +1,6 @@
 """Splits and folds, always of whole patients, and of whole groups where patients have one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.follow_up import FollowUp
 from histoflow.cohorts.labels import order_classes
-from histoflow.cohorts.strata import dealt_folds, grouped_folds, shuffled_strata
+from histoflow.cohorts.strata import dealt_folds, grouped_folds, held_groups, shuffled_strata, strata
 from histoflow.errors import HistoflowError, listed, refuse_all
 from histoflow.progress import say
 
@@ -156,14 +156,12 @@ def _held(patients: Sequence[Patient], share: float, seed: int) -> set[str]:
 
 
 def _whole_groups(patients: Sequence[Patient], share: float, seed: int) -> set[str]:
-    """Groups that leave every class behind: those with the most classes, and then those nearest the share."""
-    classes = len(_classes(patients))
-    folds = grouped_folds(patients, round(1 / share), seed)
-    return min(
-        (fold for fold in folds if len(_classes(_parted(patients, fold)[0])) == classes),
-        key=lambda fold: (-len(_classes(_parted(patients, fold)[1])), abs(len(fold) - share * len(patients))),
-        default=set(),
-    )
+    """The patients of groups that have about this share of each class, and leave every class behind."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for patient, stratum in zip(patients, strata(patients), strict=True):
+        groups[str(patient.group)]["" if isinstance(patient.label, float) else stratum] += 1
+    held = held_groups(groups, share, seed)
+    return {patient.id for patient in patients if patient.group in held}
 
 
 def _parted(patients: Sequence[Patient], held: Collection[str]) -> tuple[list[Patient], list[Patient]]:

@@ -1,8 +1,13 @@
-"""Drawing patients so that every class, or every range of a number, is represented."""
+"""Drawing patients so that every class, or every range of a number, is represented.
 
+Each patient or group has a place that depends on its name and the seed alone. Draws take them in that order, so nearly
+all keep their side when the table grows.
+"""
+
+import hashlib
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -28,20 +33,50 @@ def strata(patients: Sequence[Patient]) -> list[str]:
     return [stratum(patient.label) for patient in patients]
 
 
+def shuffled(names: Iterable[str], seed: int) -> list[str]:
+    return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
+
+
 def shuffled_strata(patients: Sequence[Patient], seed: int) -> list[list[Patient]]:
     """Shuffled before they are grouped, so that renaming a class moves no one."""
-    ordered = sorted(patients, key=lambda patient: patient.id)
-    names = strata(ordered)
+    by_id = {patient.id: (patient, stratum) for patient, stratum in zip(patients, strata(patients), strict=True)}
     members: dict[str, list[Patient]] = {}
-    for place in np.random.default_rng(seed).permutation(len(ordered)):
-        members.setdefault(names[place], []).append(ordered[place])
+    for patient, stratum in map(by_id.__getitem__, shuffled(by_id, seed)):
+        members.setdefault(stratum, []).append(patient)
     return list(members.values())
 
 
 def dealt_folds(patients: Sequence[Patient], count: int, seed: int) -> list[set[str]]:
-    """Deal each stratum out in turn, so that folds differ by at most one patient, in all and in each stratum."""
-    dealt = [patient.id for members in shuffled_strata(patients, seed) for patient in members]
-    return [set(dealt[fold::count]) for fold in range(count)]
+    """Folds that differ by at most one patient, in all and in each stratum. Each takes a run of each stratum."""
+    folds: list[set[str]] = [set() for _ in range(count)]
+    dealt = 0
+    for members in shuffled_strata(patients, seed):
+        for patient, fold in zip(members, np.sort((dealt + np.arange(len(members))) % count), strict=True):
+            folds[fold].add(patient.id)
+        dealt += len(members)
+    return folds
+
+
+def held_groups(groups: Mapping[str, Counter[str]], share: float, seed: int, leave: int = 1) -> set[str]:
+    """Whole groups with about this share of each class, given each group's count of each.
+
+    Every class keeps `leave` groups outside. A group that is too large is taken only where smaller ones fall short.
+    """
+    totals, taken = Counter[str](), Counter[str]()
+    for counts in groups.values():
+        totals.update(counts)
+    left, order = Counter(label for counts in groups.values() for label in counts), shuffled(groups, seed)
+    held: set[str] = set()
+    for aim, ceiling in ((share, 1.5 * share), (share / 2, max(0.5, 1.5 * share)), (0, 1)):
+        for group in order:
+            counts = groups[group]
+            wanted = any(taken[label] < max(1, round(aim * totals[label])) for label in counts)
+            fits = all(left[k] > leave and taken[k] + n <= max(1, ceiling * totals[k]) for k, n in counts.items())
+            if wanted and fits and group not in held:
+                held.add(group)
+                taken.update(counts)
+                left.subtract(counts.keys())
+    return held
 
 
 def grouped_folds(patients: Sequence[Patient], count: int, seed: int) -> list[set[str]]:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from histoflow.catalog import Record
 from histoflow.cohorts.disclosure import MIN_PATIENTS
-from histoflow.cohorts.follow_up import read_follow_up
+from histoflow.cohorts.follow_up import read_follow_up, time_label
 from histoflow.cohorts.labels import label_key, order_classes
 from histoflow.cohorts.tables import Label, Table, Value
 from histoflow.errors import HistoflowError, listed
@@ -26,12 +26,18 @@ class Target(Record):
     """Those of them that very few patients have. They are kept with the training run, and not in the model."""
     event: str | None = None
     """For survival: the column that says whether the time in `name` ended in the event."""
+    times: list[float] = []
+    """For survival: when the chance of being free of the event is given."""
     event_value: str | None = Field(default=None, exclude=True)
     """Never stored, since another table may code its events the other way round."""
 
     @property
     def rare_labels(self) -> list[str]:
         return order_classes([*self.merged, *self.unnamed])
+
+    @property
+    def survival_columns(self) -> list[str]:
+        return [f"survival_{time_label(time)}" for time in self.times]
 
     def read(self, table: Table, column: str | None = None) -> Mapping[str, Label]:
         """By patient, in this target's spelling. A label that it does not know is passed on as it is."""
@@ -80,12 +86,10 @@ def ranked_target(targets: Sequence[Target]) -> int:
     return max(range(len(targets)), key=lambda place: len(targets[place].classes))
 
 
-def rare_classes(labels: Mapping[str, str], cohorts: Mapping[str, str], least: int) -> set[str]:
-    """Those with fewer than `least` patients in any one cohort. Two classes are never merged."""
-    counts = Counter((label, cohorts.get(patient)) for patient, label in labels.items())
-    classes = set(labels.values())
-    names: list[str | None] = [*{cohort for _, cohort in counts if cohort}] or [None]
-    return {label for label in classes if len(classes) > 2 and any(counts[label, name] < least for name in names)}
+def rare_classes(labels: Collection[str], least: int) -> set[str]:
+    """Those with fewer than `least` patients. Two classes are never merged."""
+    counts = Counter(labels)
+    return {label for label, count in counts.items() if len(counts) > 2 and count < least}
 
 
 def _others_among(labels: Collection[str]) -> str:

@@ -1,18 +1,19 @@
 """Splits and folds of tiles, with each group whole."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from sklearn.model_selection import StratifiedGroupKFold
 
 from histoflow.cohorts.labels import label_key, order_classes
+from histoflow.cohorts.strata import held_groups
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet
 from histoflow.errors import HistoflowError, listed
 
 PARTS = ("train", "val", "test")
 REST = "rest"
-_FOLDS = 10
+_VALIDATION_SHARE = 0.1
 
 
 def named_classes(option: str, names: Sequence[str], classes: Sequence[str]) -> list[str]:
@@ -61,13 +62,14 @@ def split_tiles(
         raise HistoflowError(f"{source}: the split leaks: tiles of {listed(leaking, 3)} are on several sides")
     parts = {part: [tile for tile in tiles if (tile.split or "train") == part] for part in PARTS}
     if empty := [part for part in ("test", "val") if not parts[part]]:
-        folds = _whole_folds(parts["train"], seed, source, _FOLDS)
-        if "val" in empty:
-            parts["val"] = folds.pop(len(empty) - 1)
-        if "test" in empty:
-            count = min(max(1, round(test_share * (len(folds) + len(empty) - 1))), len(folds) - 1)
-            parts["test"] = [tile for fold in folds[:count] for tile in fold]
-        held = {tile.group for part in empty for tile in parts[part]}
+        _groups_of_rarest_class(parts["train"], source)
+    for place, part in enumerate(empty):
+        groups: dict[str, Counter[str]] = defaultdict(Counter)
+        for tile in parts["train"]:
+            groups[tile.group][tile.label] += 1
+        share = test_share if part == "test" else _VALIDATION_SHARE / (1 - test_share * place)
+        held = held_groups(groups, share, seed, leave=len(empty) - place)
+        parts[part] = [tile for tile in parts["train"] if tile.group in held]
         parts["train"] = [tile for tile in parts["train"] if tile.group not in held]
     classes = {tile.label for tile in tiles}
     for part in PARTS:
@@ -76,13 +78,18 @@ def split_tiles(
     return parts
 
 
-def _whole_folds(tiles: Sequence[LabelledTile], seed: int, source: object, most: int) -> list[list[LabelledTile]]:
-    """There are fewer and larger ones if a class has few groups; those with most classes first."""
+def _groups_of_rarest_class(tiles: Sequence[LabelledTile], source: object) -> int:
+    """Refuses a class that has too few groups to be trained on, validated and tested."""
     groups_by_class = Counter(label for label, _ in {(tile.label, tile.group) for tile in tiles})
     if min(groups_by_class.values(), default=0) < 3:
         counts = listed(f"{label}: {count}" for label, count in sorted(groups_by_class.items()))
         raise HistoflowError(f"{source}: each class needs tiles from 3 slides or groups, but the counts are {counts}")
-    splitter = StratifiedGroupKFold(min(most, *groups_by_class.values()), shuffle=True, random_state=seed)
+    return min(groups_by_class.values())
+
+
+def _whole_folds(tiles: Sequence[LabelledTile], seed: int, source: object, most: int) -> list[list[LabelledTile]]:
+    """There are fewer and larger ones if a class has few groups; those with most classes first."""
+    splitter = StratifiedGroupKFold(min(most, _groups_of_rarest_class(tiles, source)), shuffle=True, random_state=seed)
     splits = splitter.split(tiles, [tile.label for tile in tiles], [tile.group for tile in tiles])
     folds = [[tiles[place] for place in held] for _, held in splits]
     return sorted(folds, key=lambda fold: -len({tile.label for tile in fold}))

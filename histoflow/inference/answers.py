@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histoflow.stats.calibration import RiskCut, Scaling, Spread
+from histoflow.inference.config import ModelConfig
+from histoflow.stats.calibration import Calibration, RiskCut, Scaling, Spread
 from histoflow.stats.metrics import predicted_classes
 
 
@@ -20,6 +21,10 @@ class Answer(NamedTuple):
     """Whether each class reaches the conformal limit, or the two ends of a number's interval."""
     uncalibrated: np.ndarray | None = None
     embeddings: np.ndarray | None = None
+    survival: np.ndarray | None = None
+    """At each of the target's times."""
+    members_mean: np.ndarray | None = None
+    """An ensemble's values before its own calibration."""
 
     @property
     def sets(self) -> np.ndarray | None:
@@ -44,14 +49,25 @@ class Answers(NamedTuple):
         return (self.novelty > 1) | self.unusual_covariates
 
 
-def calibrated(outputs: np.ndarray, calibration: Scaling, embeddings: np.ndarray | None = None) -> Answer:
+def calibrated(outputs: np.ndarray, calibration: Scaling, times: Sequence[float] = ()) -> Answer:
+    """`outputs` may have a first axis with a place for each network, over which the answer is the mean.
+
+    Each network's probabilities are right on average, and so their mean is; that of their logits would not be.
+    """
+    outputs = outputs.reshape(-1, *outputs.shape[-2:])
     if isinstance(calibration, RiskCut):
-        return Answer(outputs - calibration.median, embeddings=embeddings)
+        risks = calibration.risks(outputs.mean(axis=0))
+        return Answer(risks, survival=calibration.survival(risks, times) if times else None)
     if isinstance(calibration, Spread):
-        estimates = calibration.estimates(outputs)
-        return Answer(estimates, bounds=calibration.bounds(estimates), embeddings=embeddings)
-    probabilities = calibration.probabilities(outputs)
-    return Answer(probabilities, None, calibration.bounds(probabilities), np.exp(outputs), embeddings)
+        estimates = calibration.estimates(outputs.mean(axis=0))
+        return Answer(estimates, bounds=calibration.bounds(estimates))
+    probabilities = calibration.probabilities(outputs).mean(axis=0)
+    return Answer(probabilities, None, calibration.bounds(probabilities), np.exp(outputs).mean(axis=0))
+
+
+def balanced_logs(probabilities: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """Probabilities as the outputs of a network that counts every class equally, which is what calibration takes."""
+    return np.log(np.maximum(probabilities, 1e-300) / shares)
 
 
 def stacked(answers: Sequence[Answers]) -> Answers:
@@ -63,24 +79,39 @@ def stacked(answers: Sequence[Answers]) -> Answers:
     return Answers(targets, np.concatenate(novelty), np.concatenate(unusual))
 
 
-def combined(members: Sequence[Answers], weights: Sequence[float], thresholds: Sequence[float]) -> Answers:
-    """Values and novelty are means. Sets and intervals are unions, which keep each member's coverage."""
+def combined(members: Sequence[Answers], weights: Sequence[float], config: ModelConfig) -> Answers:
+    """Values and novelty are means. With no calibration of its own, an ensemble's sets and intervals are unions."""
     by_target, novelty, unusual = zip(*members, strict=True)
-    targets = [
-        _combined(own, weights, threshold)
-        for own, threshold in zip(zip(*by_target, strict=True), thresholds, strict=True)
-    ]
+    targets = []
+    for place, own in enumerate(zip(*by_target, strict=True)):
+        answer = _mean(own, weights)
+        if config.calibrations:
+            answer = _recalibrated(answer, config.calibrations[place], config.targets[place].times)
+        called = predicted_classes(answer.values, config.threshold(place)) if config.targets[place].classes else None
+        targets.append(answer._replace(called=called))
     return Answers(targets, np.average(novelty, axis=0, weights=weights), np.any(unusual, axis=0))
 
 
-def _combined(members: Sequence[Answer], weights: Sequence[float], threshold: float) -> Answer:
-    values, _, bounds, uncalibrated, embeddings = zip(*members, strict=True)
-    mean = np.average(values, axis=0, weights=weights)
-    joined = None if embeddings[0] is None else np.concatenate(embeddings, axis=1)
+def _mean(members: Sequence[Answer], weights: Sequence[float]) -> Answer:
+    def mean_of(name: str) -> np.ndarray | None:
+        parts = [getattr(member, name) for member in members]
+        return None if parts[0] is None else np.average(parts, axis=0, weights=weights)
+
+    values, _, bounds, _, embeddings, *_ = zip(*members, strict=True)
+    mean = Answer(
+        np.average(values, axis=0, weights=weights),
+        uncalibrated=mean_of("uncalibrated"),
+        embeddings=None if embeddings[0] is None else np.concatenate(embeddings, axis=1),
+        survival=mean_of("survival"),
+    )
     if bounds[0] is None:
-        return Answer(mean, embeddings=joined)
-    if uncalibrated[0] is None:
-        ends = np.min(bounds, axis=0)[:, 0], np.max(bounds, axis=0)[:, 1]
-        return Answer(mean, bounds=np.stack(ends, axis=1), embeddings=joined)
-    before = np.average(uncalibrated, axis=0, weights=weights)
-    return Answer(mean, predicted_classes(mean, threshold), np.any(bounds, axis=0), before, joined)
+        return mean
+    if mean.uncalibrated is None:
+        return mean._replace(bounds=np.stack([np.min(bounds, axis=0)[:, 0], np.max(bounds, axis=0)[:, 1]], axis=1))
+    return mean._replace(bounds=np.any(bounds, axis=0))
+
+
+def _recalibrated(mean: Answer, calibration: Scaling, times: Sequence[float]) -> Answer:
+    outputs = balanced_logs(mean.values, calibration.shares) if isinstance(calibration, Calibration) else mean.values
+    answer = calibrated(outputs, calibration, times)
+    return answer._replace(uncalibrated=mean.uncalibrated, embeddings=mean.embeddings, members_mean=mean.values)

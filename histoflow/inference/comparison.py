@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from histoflow.inference.predictions import Predictions
-from histoflow.stats.bootstrap import estimate
-from histoflow.stats.metrics import Values, log_losses
-from histoflow.stats.paired import delong, holm, mcnemar_p, paired_bootstrap, signed_rank_p
+from histoflow.stats.bootstrap import Resampled
+from histoflow.stats.metrics import log_losses
+from histoflow.stats.paired import delong, holm, inflated_p, mcnemar_p, paired_bootstrap, signed_rank_p
 
 _FURTHER_METRICS = ("auprc", "accuracy", "kappa", "balanced_accuracy", "f1", "f1_weighted", "rmse", "pearson")
 
@@ -28,10 +28,10 @@ def compare_pairs(models: Mapping[str, Predictions], pairs: Sequence[tuple[str, 
     return rows
 
 
-def _differences(first: Values, second: Values) -> dict[str, Any]:
+def _differences(first: Mapping[str, Resampled], second: Mapping[str, Resampled]) -> dict[str, Any]:
     main = next(name for name in ("auroc", "mae", "c_index") if name in first)
-    row = _with_interval(f"{main}_first", estimate(first[main]))
-    row |= _with_interval(f"{main}_second", estimate(second[main]))
+    row = _with_interval(f"{main}_first", first[main].estimate())
+    row |= _with_interval(f"{main}_second", second[main].estimate())
     for name, prefix in ((main, ""), *((name, f"{name}_") for name in _FURTHER_METRICS if name in first)):
         difference, p = paired_bootstrap(first[name], second[name])
         row |= _with_interval(f"{prefix}difference", difference) | {f"{prefix}p_bootstrap": p}
@@ -43,17 +43,20 @@ def _case_tests(first: Predictions, second: Predictions) -> dict[str, Any]:
     if first.target.event:
         return {}
     independent = first.patient_count == len(first.patient_ids)
+    effect = max(first.effect, second.effect)
     losses = [_losses(each) for each in (first, second)]
     usable = independent and np.isfinite(losses).all()
     row = {
         "loss_difference": float(np.mean(losses[0] - losses[1])) if usable else None,
-        "p_wilcoxon": signed_rank_p(losses[0] - losses[1]) if usable else None,
+        "p_wilcoxon": inflated_p(signed_rank_p(losses[0] - losses[1]), effect) if usable else None,
     }
     if not first.classes:
         return row
     test = delong(first.truth, first.probabilities, second.probabilities) if independent else None
-    row["p_mcnemar"] = mcnemar_p(*(each.predicted == each.truth for each in (first, second))) if independent else None
-    return {"z_delong": test.z if test else None, "p_delong": test.p if test else None} | row
+    right = (each.predicted == each.truth for each in (first, second))
+    row["p_mcnemar"] = inflated_p(mcnemar_p(*right), effect) if independent else None
+    z = test.z / np.sqrt(effect) if test and test.z is not None else None
+    return {"z_delong": z and float(z), "p_delong": inflated_p(test.p, effect) if test else None} | row
 
 
 def _losses(each: Predictions) -> np.ndarray:

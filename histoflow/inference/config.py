@@ -7,9 +7,12 @@ from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
 from histoflow.features.bags import Bag, made_by
 from histoflow.features.recipe import Recipe, same_recipe
-from histoflow.stats.calibration import Scaling
+from histoflow.stats.calibration import Calibration, Scaling
+from histoflow.stats.operating_point import OperatingPoint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+KNOWN_FORMATS = 1, 2
+"""What format 2 added has defaults under which a model of format 1 answers as it always has."""
 
 
 class Input(Record):
@@ -40,6 +43,8 @@ class Member(Record):
     covariates: list[Covariate] = []
     calibrations: list[Scaling]
     """One for each target."""
+    calibrated_apart: bool = False
+    """Whether a committee's answer is the mean of its networks' probabilities, and not that of their logits."""
     weight: float = 1.0
     """Its share of the mean."""
 
@@ -58,6 +63,8 @@ class ModelConfig(Record):
     """For a tile model that finds lesions: its other classes."""
     inputs: list[Input]
     members: list[Member]
+    calibrations: list[Scaling] = []
+    """For an ensemble whose members share validation patients: of the members' mean, one for each target."""
     training_runs: list[str] = []
     """The MLflow runs that hold the lists of patients it has seen."""
     member_uris: list[str] = []
@@ -72,9 +79,20 @@ class ModelConfig(Record):
     def outlined(self) -> bool:
         return any(each.recipe and each.recipe.outlined for each in self.inputs)
 
+    def scalings(self, target: int) -> list[Scaling]:
+        """Those that decide the target's calls and sets: the ensemble's own, or else each member's."""
+        return self.calibrations[target : target + 1] or [member.calibrations[target] for member in self.members]
+
     def threshold(self, target: int) -> float:
         """The probability from which the second of two classes is called."""
-        return sum(member.weight * getattr(member.calibrations[target], "threshold", 0) for member in self.members)
+        weights = [1.0] if self.calibrations else [member.weight for member in self.members]
+        return sum(w * getattr(own, "threshold", 0) for w, own in zip(weights, self.scalings(target), strict=True))
+
+    def operating_point(self, target: int) -> OperatingPoint | None:
+        """Where the threshold is the mean of the members', that of the member with the fewest validation cases."""
+        points = [own.operating_point for own in self.scalings(target) if isinstance(own, Calibration)]
+        known = [point for point in points if point]
+        return min(known, key=lambda point: min(point.cases.values())) if known and all(points) else None
 
     def coverage(self, target: int) -> float:
-        return max(getattr(member.calibrations[target], "coverage", 0) for member in self.members)
+        return max(getattr(own, "coverage", 0) for own in self.scalings(target))

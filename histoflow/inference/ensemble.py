@@ -5,6 +5,7 @@ from itertools import count
 
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.features.recipe import same_recipe
 from histoflow.inference.config import Input, Member, ModelConfig
@@ -34,7 +35,7 @@ def combine(models: Sequence[Model], same_features: Callable[[Placed, Placed], b
             for member in model.config.members
         ]
     config = ModelConfig(
-        targets=first.targets,
+        targets=[_with_shared_times(own) for own in zip(*(model.config.targets for model in models), strict=True)],
         inputs=[kept for _, kept in inputs],
         members=members,
         training_runs=sorted({run for model in models for run in model.config.training_runs}),
@@ -45,6 +46,11 @@ def combine(models: Sequence[Model], same_features: Callable[[Placed, Placed], b
 
 def unused_name(name: str, taken: Collection[str]) -> str:
     return name if name not in taken else next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in taken)
+
+
+def _with_shared_times(targets: Sequence[Target]) -> Target:
+    shared = [time for time in targets[0].times if all(time in each.times for each in targets)]
+    return targets[0].model_copy(update={"times": shared})
 
 
 def _alike(first: Input, second: Input) -> bool:
@@ -61,6 +67,14 @@ def _require_same_question(first: ModelConfig, other: ModelConfig) -> None:
             f"members must share their targets and classes, in order, but one predicts {listed(first.targets)} "
             f"and another {listed(other.targets)}"
         )
+    for place, target in enumerate(first.targets):
+        requests = [point and point.request for point in (first.operating_point(place), other.operating_point(place))]
+        if requests[0] != requests[1]:
+            one, another = (request or "balance" for request in requests)
+            raise HistoflowError(
+                f"Members must choose the threshold of {target.name} alike, but one has it for {one} and another for "
+                f"{another}. Train them with the same --sensitivity or --specificity."
+            )
     kinds = {each.name: bool(each.levels) for each in first.covariates}
     if differing := [each.name for each in other.covariates if kinds.get(each.name) == (not each.levels)]:
         raise HistoflowError(f"the covariate {differing[0]} is a number in one member and a category in another")

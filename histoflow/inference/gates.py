@@ -8,26 +8,17 @@ import numpy as np
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.sheets import column_key
 from histoflow.errors import listed
-from histoflow.inference.held_out import CASE, HeldOut, pooled, subgroups
-from histoflow.inference.policy import CalibrationLimit, Gates, Main, NonInferiority, WorstSubgroup
+from histoflow.inference.answer_gates import answer_verdicts
+from histoflow.inference.held_out import CASE, HeldOut, external_cohorts, pooled, subgroups
+from histoflow.inference.policy import External, Gates, Main, NonInferiority
 from histoflow.inference.predictions import Predictions
+from histoflow.inference.subgroup_gates import subgroup_verdicts
+from histoflow.inference.verdicts import Verdict
 from histoflow.intervals import shown
-from histoflow.stats.bootstrap import Estimate, estimate
-from histoflow.stats.luck import ece_by_luck, shuffled_p
-from histoflow.stats.metrics import probability_metrics
+from histoflow.stats.bootstrap import Estimate, estimates
+from histoflow.stats.interval_methods import TAIL
+from histoflow.stats.luck import shuffled_p
 from histoflow.stats.paired import paired_bootstrap
-
-
-class Verdict(NamedTuple):
-    gate: str
-    result: str
-    """passed, failed, or listed for a figure that decides nothing."""
-    figure: str
-    needs: str = ""
-
-    @classmethod
-    def of(cls, gate: str, passed: object, figure: str, needs: str) -> "Verdict":
-        return cls(gate, "passed" if passed else "failed", figure, needs)
 
 
 class Incumbent(NamedTuple):
@@ -47,8 +38,10 @@ def judge(gates: Gates, records: Sequence[HeldOut], incumbent: Incumbent | None)
     for own in targets:
         figure = f"{own.patient_count}, from {listed(dict.fromkeys(record.title for record in counted), 3)}"
         found = [Verdict.of("held-out patients", own.patient_count >= evidence.least_patients, figure, needs)]
+        if own.patient_count and evidence.least_events and (own.classes or own.target.event):
+            found.append(_enough_events(own, evidence.least_events))
         found += _scored(gates, own, incumbent) if own.patient_count else []
-        verdicts += [v._replace(gate=f"{own.target.name}: {v.gate}") if len(targets) > 1 else v for v in found]
+        verdicts += [v.about(own.target.name) if len(targets) > 1 else v for v in found]
     if gates.non_inferiority and incumbent and incumbent.records:
         names = {column_key(own.target.name) for own in targets}
         if dropped := [each.name for each in incumbent.records[0].targets if column_key(each.name) not in names]:
@@ -57,17 +50,53 @@ def judge(gates: Gates, records: Sequence[HeldOut], incumbent: Incumbent | None)
     return verdicts
 
 
+def _enough_events(own: Predictions, least: int) -> Verdict:
+    who = "had the event" if own.target.event else "are outside the commonest class"
+    needs = f"{least} or more; `crossval --name` holds every patient out"
+    return Verdict.of("events", own.event_count >= least, f"{own.event_count} patients {who}", needs)
+
+
 def _scored(gates: Gates, own: Predictions, incumbent: Incumbent | None) -> Iterator[Verdict]:
-    scores = own.scores()
+    drawn = own.resampled()
+    scores = estimates(drawn)
     yield from _lower_bounds(cast(Mapping[str, float], gates.lower_bounds), scores, own.main_metric)
     if gates.most_p_by_chance:
         yield _chance(gates.most_p_by_chance, own, scores[own.main_metric])
     if gates.non_inferiority and incumbent:
         yield _non_inferiority(gates.non_inferiority, own, incumbent)
-    if gates.calibration and own.classes:
-        yield _calibration(gates.calibration, own, scores)
-    if gates.worst_subgroup:
-        yield from _subgroups(gates.worst_subgroup, own, scores[own.main_metric])
+    yield from answer_verdicts(gates, own, drawn, TAIL)
+    cohorts = external_cohorts(own) if gates.external else {}
+    if gates.external and 0 < min(map(len, cohorts.values()), default=0) < len(own.truth):
+        yield from _external(gates, gates.external, own, cohorts)
+    if rule := gates.worst_subgroup:
+        groups = {name: places for name, places in subgroups(own).items() if name not in cohorts}
+        floor = rule.floors[cast(Main, own.main_metric)]
+        yield from subgroup_verdicts("subgroup", own, groups, floor, rule.least_patients)
+
+
+def _external(gates: Gates, rule: External, own: Predictions, cohorts: Mapping[str, list[int]]) -> Iterator[Verdict]:
+    """Evaluated cohorts apart from the development patients, whose good scores could hide their poor ones."""
+    floors, main = cast(Mapping[str, float], gates.lower_bounds), own.main_metric
+    together = own.subset([place for places in cohorts.values() for place in places])
+    if rule.least_patients <= together.patient_count < own.patient_count:
+        scores = together.scores()
+        if together.event_count >= rule.least_events:
+            yield from (verdict.about("external") for verdict in _lower_bounds(floors, scores, main))
+        elif main in floors and (value := scores[main].value) is not None:
+            yield Verdict.of(f"external: {main}", value > floors[main], shown(scores[main]), f"above {floors[main]:g}")
+    if main in floors:
+        yield from subgroup_verdicts("cohort", own, cohorts, floors[main], rule.least_patients)
+    parts = {name: own.subset(places) for name, places in cohorts.items()}
+    parts = {name: part for name, part in parts.items() if part.patient_count >= rule.least_patients}
+    failed = [
+        verdict.about(name)
+        for name, part in parts.items()
+        for verdict in answer_verdicts(gates, part, part.resampled(), TAIL / len(parts))
+        if verdict.result == "failed"
+    ]
+    if parts and (gates.calibration or gates.operating_point):
+        figure = f"none of {len(parts)} fails"
+        yield from failed or [Verdict("each cohort's calibration and calls", "passed", figure, "as for the whole")]
 
 
 def _lower_bounds(floors: Mapping[str, float], scores: Mapping[str, Estimate], main: str) -> Iterator[Verdict]:
@@ -84,7 +113,7 @@ def _chance(most: float, own: Predictions, score: Estimate) -> Verdict:
     if score.value is None:
         return Verdict.of(gate, False, "undefined", needs)
     weights = np.ones((1, len(own.patient_ids)))
-    p = shuffled_p(lambda order: own.main_values(weights, order)[0], len(own.patient_ids))
+    p = shuffled_p(lambda order: own.main_values(weights, order)[0], len(own.patient_ids), own.effect)
     return Verdict.of(gate, p <= most, f"p = {p:.3f}", needs)
 
 
@@ -96,50 +125,21 @@ def _non_inferiority(rule: NonInferiority, own: Predictions, incumbent: Incumben
     theirs = {key: place for place, key in enumerate(_keys(other))} if other else {}
     places = {place: theirs[key] for place, key in enumerate(_keys(own)) if key in theirs}
     ours = own.subset(list(places))
-    if other is None or ours.patient_count < min(rule.least_patients, own.patient_count):
+    if other is None or ours.patient_count < min(rule.least_patients, rule.least_share * own.patient_count):
         figure = f"{ours.patient_count} patients are held out from both; `evaluate` both on one new cohort"
-        return Verdict.of(gate, False, figure, f"{rule.least_patients} shared patients, or all of this version's")
-    difference, _ = paired_bootstrap(ours.main_resampled(), other.subset(list(places.values())).main_resampled())
-    passed = difference.low is not None and difference.low > -rule.margin and cast(float, difference.high) >= 0
+        needs = f"{rule.least_patients} shared patients, or {rule.least_share:.0%} of this version's"
+        return Verdict.of(gate, False, figure, needs)
+    pair = ours.main_resampled(), other.subset(list(places.values())).main_resampled()
+    (value, _, high) = difference = paired_bootstrap(*pair)[0]
+    least = paired_bootstrap(*pair, 1 - rule.confidence)[0].low if rule.confidence > 0.5 else None
+    least = value if least is None else least
+    passed = least is not None and least > -rule.margin and (high is None or high >= 0)
     figure = f"{own.main_metric} differs by {shown(difference)} on {ours.patient_count} patients"
-    return Verdict.of(gate, passed, figure, f"lower bound above -{rule.margin:g}, upper bound not below 0")
+    bound = f"{rule.confidence:.1%} surely above" if rule.confidence > 0.5 else "above"
+    return Verdict.of(gate, passed, figure, f"{bound} -{rule.margin:g}, upper bound not below 0")
 
 
 def _keys(own: Predictions) -> list[tuple[object, object]]:
     """Two cohorts may both number their patients from 1, so the slides and the label must match as well."""
     labels = [label_key(label) if isinstance(label, str) else label for label in own.labels or ()]
     return list(zip(own.details[CASE], labels, strict=True))
-
-
-def _calibration(limit: CalibrationLimit, own: Predictions, scores: Mapping[str, Estimate]) -> Verdict:
-    luck = ece_by_luck(own.truth, own.probabilities)
-    needs = f"at most {max(limit.most_ece, luck):.3g}" + ", which luck gives on so few" * (luck > limit.most_ece)
-    passed, figure = cast(float, scores["ece"].value) <= max(limit.most_ece, luck), f"ece {shown(scores['ece'])}"
-    if limit.unless_informative and not passed:
-        shares = np.bincount(own.truth, minlength=len(own.classes)) / len(own.truth)
-        blind = probability_metrics(own.truth, np.tile(shares, (len(own.truth), 1)), np.ones((1, len(own.truth))))
-        passed, figure = scores["brier"].value < blind["brier"][0], f"{figure}, brier {scores['brier'].value:.3f}"
-        needs += f"; or brier under {blind['brier'][0]:.3f}"
-    return Verdict.of("calibration", passed, figure, needs)
-
-
-def _subgroups(rule: WorstSubgroup, own: Predictions, whole: Estimate) -> Iterator[Verdict]:
-    """One fails at or under the floor, or if it is clearly worse than the whole and not clearly over the floor."""
-    floor, small, undefined, judged = rule.floors[cast(Main, own.main_metric)], [], [], []
-    for name, part in subgroups(own):
-        if np.isnan(part.main_values(np.ones((1, len(part.patient_ids))))[0]):
-            undefined.append(name)
-        elif part.patient_count < rule.least_patients:
-            small.append(name)
-        else:
-            value, low, high = score = cast(tuple[float, float, float], estimate(part.main_resampled()))
-            passed = value > floor and (low > floor or high >= cast(float, whole.value))
-            figure = f"{name}: {own.main_metric} {shown(score)} on {part.patient_count} patients"
-            judged.append((passed, value, figure))
-    for place, (passed, _, figure) in enumerate(sorted(judged)):
-        if place == 0 or not passed:
-            needs = f"above {floor:g}; its lower bound too, if clearly under the whole"
-            yield Verdict.of("worst subgroup", passed, figure, needs)
-    for why, names in ((f"{own.main_metric} undefined", undefined), (f"under {rule.least_patients} patients", small)):
-        if names:
-            yield Verdict(f"subgroups with {why}", "listed", f"{len(names)}: {listed(names)}")

@@ -1,7 +1,7 @@
 """A model's answers for patients that it has not seen: the evidence that cards and promotions rest on."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, Literal
@@ -11,14 +11,18 @@ import numpy as np
 from histoflow.catalog import Record
 from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.sheets import column_key
+from histoflow.cohorts.splits import DEFAULT_FOLDS
 from histoflow.cohorts.tables import Label
 from histoflow.cohorts.targets import Target
 from histoflow.inference.answers import Answer, Answers
-from histoflow.inference.predictions import Predictions
+from histoflow.inference.predictions import EFFECTS, Predictions
 from histoflow.inference.scoring import CohortPredictions
+from histoflow.stats.bootstrap import fold_effect
+from histoflow.stats.operating_point import OperatingPoint
 
 Kind = Literal["test split", "cross-validation", "evaluation"]
 CASE = "case"
+_EVALUATED = "evaluated on"
 
 
 class HeldOut(Record):
@@ -40,11 +44,19 @@ class HeldOut(Record):
     novelty: list[float]
     unusual_covariates: list[bool]
     shortcuts: list[dict[str, Any]] = []
+    effect: float | None = None
+    """As in `Predictions`. Where it was not recorded, a cross-validation is taken to have had five folds."""
+    thresholds: dict[str, float] = {}
+    """By the name of each target with two classes."""
+    operating_points: dict[str, OperatingPoint] = {}
 
     @classmethod
     def of(cls, found: CohortPredictions, **others: Any) -> "HeldOut":
         arrays = (part.answer._replace(embeddings=None)._asdict() for part in found.parts)
+        others.setdefault("effect", found.parts[0].effect)
         return cls(
+            thresholds={part.target.name: part.threshold for part in found.parts if part.threshold is not None},
+            operating_points={part.target.name: part.operating_point for part in found.parts if part.operating_point},
             targets=[part.target for part in found.parts],
             patients=list(found.parts[0].owners),
             by_slide=SAME_PATIENT in found.parts[0].details,
@@ -58,6 +70,10 @@ class HeldOut(Record):
     @property
     def title(self) -> str:
         return f"{self.kind} on {PurePath(self.table).stem}"
+
+    @property
+    def variance_effect(self) -> float:
+        return self.effect or fold_effect(DEFAULT_FOLDS if self.kind == "cross-validation" else 1)
 
     def as_answers(self) -> Answers:
         targets = [Answer(**{name: np.array(part) for name, part in own.items()}) for own in self.answers]
@@ -81,27 +97,41 @@ def pooled(records: Sequence[HeldOut]) -> list[Predictions]:
                     rows[key] |= {"label": label, "values": answer["values"][row], "called": called}
                     groups = {column: (name, own[row]) for column, name, own in columns if own[row]}
                     rows[key]["in"] = rows[key].get("in", {}) | groups | source
-        found.append(_as_predictions(target, rows))
+                    rows[key][EFFECTS] = record.variance_effect
+                    rows[key].setdefault(_EVALUATED, record.title if record.kind == "evaluation" else None)
+        latest = records[-1].thresholds.get(target.name), records[-1].operating_points.get(target.name)
+        found.append(replace(_as_predictions(target, rows), threshold=latest[0], operating_point=latest[1]))
     return found
 
 
-def subgroups(predictions: Predictions) -> Iterator[tuple[str, Predictions]]:
-    """Of a pooled target: each cohort, site or other subgroup that is not the whole."""
+def subgroups(predictions: Predictions) -> dict[str, list[int]]:
+    """Of a pooled target: the rows of each cohort, site or other subgroup that is not the whole."""
+    places = _places(predictions.details["subgroups"])
+    return {name: own for name, own in places.items() if len(own) < len(predictions.patient_ids)}
+
+
+def external_cohorts(predictions: Predictions) -> dict[str, list[int]]:
+    """Of a pooled target: the rows of each evaluated table, without patients whom training had already tested."""
+    return _places([[name] if name else [] for name in predictions.details[_EVALUATED]])
+
+
+def _places(names_by_row: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     places: dict[str, list[int]] = defaultdict(list)
-    for place, names in enumerate(predictions.details["subgroups"]):
+    for place, names in enumerate(names_by_row):
         for name in names:
             places[name].append(place)
-    for name in sorted(places):
-        if len(places[name]) < len(predictions.patient_ids):
-            yield name, predictions.subset(places[name])
+    return dict(sorted(places.items()))
 
 
 def _as_predictions(target: Target, rows: Mapping[tuple[str, str], Mapping[str, Any]]) -> Predictions:
     values, called, labels = ([row[name] for row in rows.values()] for name in ("values", "called", "label"))
     found = Predictions(target, [patient for patient, _ in rows], Answer(np.array(values)), labels)
     names = [[f"{column} {value}".strip() for column, value in row["in"].values()] for row in rows.values()]
+    details: dict[str, Sequence[Any]] = {CASE: list(rows), "subgroups": names}
+    details |= {name: [row[name] for row in rows.values()] for name in (_EVALUATED, EFFECTS)}
     return replace(
         found,
         answer=found.answer._replace(called=None if None in called else np.array(called, int)),
-        details={CASE: list(rows), "subgroups": names},
+        details=details,
+        effect=float(np.mean([row[EFFECTS] for row in rows.values()] or 1)),
     )

@@ -11,7 +11,7 @@ import torch
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, made_by
 from histoflow.features.recipe import Recipe
-from histoflow.inference.answers import Answers, calibrated, combined
+from histoflow.inference.answers import Answer, Answers, calibrated, combined
 from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.inference.tile_matching import matching_rows
 from histoflow.nets.base import Packed
@@ -73,8 +73,9 @@ class Model:
         """One row."""
         found = []
         for member, (predictor, novelty), bag in self._members(case):
-            parts = zip(*predictor.outputs(bag), member.calibrations, strict=True)
-            targets = [calibrated(outputs.numpy(), own, embedding.numpy()) for outputs, embedding, own in parts]
+            outputs, embeddings = predictor.outputs(bag, apart=member.calibrated_apart)
+            parts = zip(self._calibrated(member, outputs), embeddings, strict=True)
+            targets = [answer._replace(embeddings=embedding.numpy()) for answer, embedding in parts]
             unusual = any(each.is_unusual(case.covariates.get(each.name)) for each in member.covariates)
             found.append(Answers(targets, novelty.scores(predictor.mean_tile(bag)), np.array([unusual])))
         return self._combined(found)
@@ -83,11 +84,11 @@ class Model:
         """A row for each tile of the first input, each passed through the model alone."""
         found, rows = [], matching_rows(case.bags)
         for member, (predictor, novelty), bag in self._members(case):
-            parts = zip(predictor.tile_outputs(bag), member.calibrations, strict=True)
+            outputs = predictor.tile_outputs(bag, apart=member.calibrated_apart)
             scores = np.zeros(len(rows[member.input]))
             if self.config.unit == "tile":  # a patient model's limit is for whole bags
                 scores = novelty.scores(predictor.standardised(bag.features.numpy()))
-            targets = [calibrated(outputs.numpy()[rows[member.input]], own) for outputs, own in parts]
+            targets = self._calibrated(member, [own[..., rows[member.input], :] for own in outputs])
             found.append(Answers(targets, scores, np.zeros(len(scores), bool)))
         return self._combined(found)
 
@@ -110,13 +111,16 @@ class Model:
             bag = patient_input(case.bags[member.input], with_positions=member.with_positions)
             yield member, fitted, bag._replace(covariates=covariate_input(member.covariates, case.covariates))
 
+    def _calibrated(self, member: Member, outputs: Sequence[torch.Tensor]) -> list[Answer]:
+        parts = zip(outputs, member.calibrations, self.config.targets, strict=True)
+        return [calibrated(own.numpy(), calibration, target.times) for own, calibration, target in parts]
+
     def _combined(self, found: list[Answers]) -> Answers:
         if not all(
             np.isfinite(own).all() for each in found for own in (each.novelty, *(a.values for a in each.targets))
         ):
             raise HistoflowError("the features are far outside the range that the model was trained on")
-        thresholds = [self.config.threshold(place) for place in range(len(self.config.targets))]
-        return combined(found, [member.weight for member in self.config.members], thresholds)
+        return combined(found, [member.weight for member in self.config.members], self.config)
 
     def input_for(self, bag: Bag, source: object, hint: str | None = None) -> Input:
         """The input that this bag was made for. `hint` names it where bags without a recipe cannot be told apart."""

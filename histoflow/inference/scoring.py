@@ -1,19 +1,19 @@
 """All of a model's predictions for a cohort: a row a patient, and scores over every target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from histoflow.cohorts.labels import order_classes
+from histoflow.cohorts.bands import order_subgroups
 from histoflow.cohorts.tables import Label
 from histoflow.inference.answers import Answers
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.predictions import Predictions
-from histoflow.stats.bootstrap import Estimate, estimates, mean_over_folds, resample_mean
-from histoflow.stats.metrics import Values
+from histoflow.stats.bootstrap import Estimate, Resampled, estimates, fold_effect, mean_over_folds
+from histoflow.stats.metric_intervals import resampled_mean
 
 Labels = Sequence[Label | None] | None
 
@@ -35,9 +35,17 @@ class CohortPredictions:
         labels: Sequence[Labels] = (),
         details: dict[str, Sequence[Any]] | None = None,
     ) -> "CohortPredictions":
-        """`labels` has a column for each target, or None where there is no such column."""
+        """`labels` has a column for each target, or None where there is no such column.
+
+        A `fold` among the details marks the answers as cross-validated.
+        """
+        details = details or {}
+        effect = fold_effect(len(set(details.get("fold", ()))))
         each = zip(config.targets, answers.targets, labels or [None] * len(config.targets), strict=True)
-        parts = [Predictions(target, ids, answer, own, details or {}) for target, answer, own in each]
+        parts = [Predictions(target, ids, answer, own, details, effect) for target, answer, own in each]
+        for place in (place for place, part in enumerate(parts) if len(part.classes) == 2):
+            point = config.operating_point(place)
+            parts[place] = replace(parts[place], threshold=config.threshold(place), operating_point=point)
         return cls(parts, answers.novelty, answers.unusual_covariates)
 
     def __len__(self) -> int:
@@ -63,21 +71,33 @@ class CohortPredictions:
         places: dict[str, list[int]] = {}
         for place, value in enumerate(self.parts[0].details[column]):
             places.setdefault(value, []).append(place)
-        return {value: self._subset(places[value]) for value in order_classes(places)}
+        return {value: self._subset(places[value]) for value in order_subgroups(places)}
 
-    def resampled(self, seed: int = 0) -> Values:
+    def resampled(self, seed: int = 0) -> dict[str, Resampled]:
         """Each target on the patients who have it."""
-        found: Values = {}
-        for part in filter(lambda part: part.labels, map(Predictions.labelled, self.parts)):
+        found: dict[str, Resampled] = {}
+        for part in self.labelled_parts():
             found |= {self.prefix(part) + name: values for name, values in part.resampled(seed).items()}
-        return found | {"ood_rate": resample_mean(self.flagged, self.parts[0].owners, seed)}
+        return found | {"ood_rate": resampled_mean(self.flagged, self.parts[0].owners, seed=seed)}
 
-    def scores(self) -> dict[str, Estimate]:
-        return estimates(self.resampled())
+    def labelled_parts(self) -> list[Predictions]:
+        return [part for part in map(Predictions.labelled, self.parts) if part.labels]
 
-    def fold_mean_scores(self) -> dict[str, Estimate]:
-        folds = [fold.resampled(seed) for seed, fold in enumerate(self.grouped_by("fold").values())]
-        return {f"{name}_fold_mean": value for name, value in estimates(mean_over_folds(folds)).items()}
+    def scores(self, *, by_fold: bool = False) -> dict[str, Estimate]:
+        """`by_fold` adds each score's mean over the folds."""
+        pooled, means = self.resampled(), {}
+        if by_fold:
+            folds = [fold.resampled(seed) for seed, fold in enumerate(self.grouped_by("fold").values())]
+            means = {f"{name}_fold_mean": own for name, own in mean_over_folds(folds, pooled).items()}
+        return estimates(means | pooled)
+
+    def scores_of(self, part: Predictions, scores: Mapping[str, Estimate]) -> dict[str, Estimate]:
+        """One target's, under their plain names."""
+        prefix = self.prefix(part)
+        return {name.removeprefix(prefix): value for name, value in scores.items() if name.startswith(prefix)}
+
+    def thresholds(self) -> dict[str, float]:
+        return {f"{self.prefix(part)}threshold": part.threshold for part in self.parts if part.threshold is not None}
 
     def _subset(self, places: list[int]) -> "CohortPredictions":
         parts = list(map(partial(Predictions.subset, places=places), self.parts))

@@ -13,11 +13,10 @@ from histoflow.cohorts.question import Question, site_columns
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.strata import dealt_folds
 from histoflow.cohorts.targets import Target
-from histoflow.stats.bootstrap import estimate, resample_patients
-from histoflow.stats.concordance import concordance
+from histoflow.inference.answers import Answer
+from histoflow.inference.predictions import Predictions
+from histoflow.stats.bootstrap import fold_effect
 from histoflow.stats.hazards import refit_cox
-from histoflow.stats.metrics import Values, macro_auroc
-from histoflow.stats.regression import regression_metrics
 
 FLAG_FROM = {"auroc": 0.6, "r2": 0.05, "c_index": 0.55}
 """A shortcut is flagged when its whole interval lies above this."""
@@ -77,15 +76,8 @@ def _score(target: Target, patients: Sequence[Patient], inputs: Any) -> dict[str
         elif len(set(truth[~held])) > 1:
             model = LogisticRegression(class_weight="balanced", max_iter=1000).fit(inputs[~held], truth[~held])
             found[np.ix_(held, model.classes_)] = model.predict_proba(inputs[held])
-    metric = "c_index" if target.event else "auroc" if classes else "r2"
-
-    def scored(weights: np.ndarray) -> Values:
-        if target.event:
-            return {metric: concordance(truth[:, 0], truth[:, 1] > 0, found[:, 0], weights)}
-        return (
-            {metric: macro_auroc(truth, found, weights)} if classes else regression_metrics(truth, found[:, 0], weights)
-        )
-
-    value, low, high = estimate(resample_patients(scored, [patient.owner for patient in patients])[metric])
+    owners, labels = [patient.owner for patient in patients], [patient.label for patient in patients]
+    scored = Predictions(target, owners, Answer(found), labels, effect=fold_effect(_FOLDS))
+    metric, (value, low, high) = scored.main_metric, scored.main_resampled().estimate()
     flagged = low is not None and low > FLAG_FROM[metric]
     return {"metric": metric, "score": value, "score_ci_low": low, "score_ci_high": high, "flagged": flagged}

@@ -15,7 +15,7 @@ from histoflow.errors import HistoflowError, one_line
 from histoflow.features.bags import Bag, read_bag, write_bag
 from histoflow.features.folder import recipe_file
 from histoflow.files import atomic_write, write_json
-from histoflow.inference.config import FORMAT_VERSION, Member, ModelConfig
+from histoflow.inference.config import KNOWN_FORMATS, Member, ModelConfig
 from histoflow.inference.model import Case, Fitted, Model
 from histoflow.nets.predictor import Predictor
 from histoflow.stats.novelty import Novelty
@@ -47,7 +47,7 @@ def read_description(folder: Path) -> dict[str, Any]:
         content = json.loads((folder / "model.json").read_bytes())
     except (OSError, ValueError) as error:
         raise HistoflowError(f"{folder}: the model's files are missing or damaged: {one_line(error)}") from error
-    if content.get("format_version") != FORMAT_VERSION:
+    if content.get("format_version") not in KNOWN_FORMATS:
         raise HistoflowError(f"{folder}: model format {content.get('format_version')} needs a newer histoflow")
     return content
 

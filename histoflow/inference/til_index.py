@@ -12,6 +12,7 @@ from histoflow.inference.rows import given_cells, patient_ids, patient_rows
 from histoflow.inference.til_model import Scan, TilModel
 from histoflow.slides.quality import GOOD, stain_quality
 from histoflow.stats.shares import clustered_share
+from histoflow.stats.tile_errors import corrected_share
 
 _BLOCK_TILES = 3
 _NEIGHBOURS = [complex(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
@@ -25,13 +26,17 @@ def til_row(model: TilModel, scans: Sequence[Scan]) -> dict[str, Any]:
     )
     counts = {name: int((classes == model.classes.index(name)).sum()) for name in model.lesion_classes}
     blocks = np.concatenate([_blocks(scan) * len(scans) + place for place, scan in enumerate(scans)])
-    index, low, high = (None if share is None else 100 * share for share in clustered_share(til[lesion], blocks))
+    indexes = {"til_index": (raw := clustered_share(til[lesion], blocks))}
+    if errors := model.config.tile_errors:
+        indexes["til_index_corrected"] = corrected_share(raw, errors.sensitivity, errors.specificity)
     in_clusters = sum(int((scan.is_til & ~isolated(scan)).sum()) for scan in scans)
     qualities = {stain_quality(_judged_strengths(scan), model.config.stain_limits) for scan in scans}
     return {
-        "til_index": index,
-        "til_index_ci_low": low,
-        "til_index_ci_high": high,
+        **{
+            name + end: None if share is None else 100 * share
+            for name, own in indexes.items()
+            for end, share in zip(("", "_ci_low", "_ci_high"), own, strict=True)
+        },
         "til_index_no_isolated": 100 * in_clusters / int(lesion.sum()) if lesion.any() else None,
         "lesion_class": max(counts, key=counts.__getitem__) if lesion.any() else None,
         "tissue_tiles": len(classes),

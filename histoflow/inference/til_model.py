@@ -16,9 +16,17 @@ from histoflow.slides.quality import Limits, stain_strengths
 from histoflow.slides.slide import Slide
 from histoflow.slides.stain import Stains
 from histoflow.slides.tiling import is_background, plan_tiles
+from histoflow.stats.bootstrap import Estimate
 
 if TYPE_CHECKING:
     from histoflow.features.pipeline import Extractor
+
+
+class TileErrors(Record):
+    """The TIL stage's calls on its test tiles."""
+
+    sensitivity: Estimate
+    specificity: Estimate
 
 
 class TilConfig(Record):
@@ -28,6 +36,8 @@ class TilConfig(Record):
     mpp: float
     lesion_uri: str
     stain_limits: Limits
+    tile_errors: TileErrors | None = None
+    """None in format 1, which therefore has no corrected index."""
 
 
 class Scan(NamedTuple):

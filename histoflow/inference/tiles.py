@@ -42,7 +42,7 @@ def as_detector(model: Model, uri: str) -> tuple[Detector, dict[str, "Backbone |
     weight = layer.weight.double().numpy() / predictor.scale.double().numpy()
     bias = layer.bias.double().numpy() - weight @ predictor.mean.double().numpy()
     weight, bias = np.concatenate([0 * weight, weight]), np.append(0.0, bias)
-    head = DetectorHead(weight / calibration.temperature, bias / calibration.temperature + np.log(calibration.shares))
+    head = DetectorHead(weight / calibration.temperature, bias / calibration.temperature + calibration.offsets)
     look = tile_recipe(model).model_dump(include=set(Look.model_fields))
     detector = Detector(
         **look, uri=uri, head=head.digest, keep=1, kept_class=classes[1], threshold=calibration.threshold

@@ -58,6 +58,11 @@ class MilNet(nn.Module, ABC):
         """By default all targets share one pooling."""
         return cls(width, sum(outputs), **settings)
 
+    @property
+    def members(self) -> list["MilNet"]:
+        """The networks that were trained apart."""
+        return [self]
+
     @abstractmethod
     def forward(self, bags: Packed) -> Tensor:
         """(bags, outputs)"""

@@ -1,4 +1,4 @@
-"""Several networks of one architecture, whose outputs and attention are averaged: z = mean_k z_k."""
+"""Several networks of one architecture, whose answers and attention are averaged."""
 
 from collections.abc import Iterable
 from typing import Any, cast
@@ -22,18 +22,15 @@ class Committee(MilNet):
         kind = network_class(settings["of"])
         return cls([kind.for_targets(width, outputs, settings["each"]) for _ in range(settings["size"])])
 
+    @property
+    def members(self) -> list[MilNet]:
+        return list(self.nets)
+
     def forward(self, bags: Packed) -> Tensor:
         return _mean(net(bags) for net in self.nets)
 
-    def embedded(self, bags: Packed) -> tuple[Tensor, list[Tensor]]:
-        outputs, vectors = zip(*(net.embedded(bags) for net in self.nets), strict=True)
-        return _mean(outputs), [torch.cat(own, dim=1) for own in zip(*vectors, strict=True)]
-
     def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
         return _mean(net.attention(bag, shown, target) for net in self.nets)
-
-    def alone(self, bag: Packed) -> Tensor:
-        return _mean(net.alone(bag) for net in self.nets)
 
 
 def _mean(values: Iterable[Tensor]) -> Tensor:

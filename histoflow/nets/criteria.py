@@ -17,8 +17,8 @@ _LARGEST_RISK = 30
 class Criterion:
     """For one target: class-weighted cross-entropy, or half the squared error where there are no classes.
 
-    For survival it is the proportional-hazards likelihood with a fixed baseline, H(t) exp(z) - event z. Unlike Cox's
-    partial likelihood it is a sum over patients, so large bags can pass one at a time.
+    For survival it is the proportional-hazards likelihood at Breslow's baseline, H(t) exp(z) - event z. It has the
+    gradient of Cox's partial likelihood but is a sum over patients, so large bags can pass one at a time.
     """
 
     labels: Sequence[float]
@@ -81,4 +81,4 @@ def output_width(classes: int) -> int:
 
 def class_logits(outputs: Tensor) -> Tensor:
     """One logit z becomes (0, z), whose softmax is the sigmoid and whose cross-entropy is the binary one."""
-    return functional.pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
+    return functional.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs

@@ -56,21 +56,20 @@ class Predictor(nn.Module):
         return self.net.loss(bags, criteria)
 
     @torch.inference_mode()
-    def outputs(self, bags: Packed) -> tuple[list[Tensor], list[Tensor]]:
-        """With each target's embeddings of the bags."""
+    def outputs(self, bags: Packed, *, apart: bool = False) -> tuple[list[Tensor], list[Tensor]]:
+        """With each target's embeddings of the bags. `apart` gives outputs a first axis, with a place a network."""
         bags = self.scaled(bags)
-        outputs, embeddings = self.net.embedded(bags)
-        return self._by_target(outputs, bags), [each.cpu() for each in embeddings] * (
-            len(self.widths) // len(embeddings)
-        )
+        outputs, vectors = zip(*(net.embedded(bags) for net in self.net.members), strict=True)
+        embeddings = [torch.cat(own, dim=1).cpu() for own in zip(*vectors, strict=True)]
+        return self._by_target(outputs, bags, apart), embeddings * (len(self.widths) // len(embeddings))
 
     @torch.inference_mode()
-    def tile_outputs(self, bag: Packed) -> list[Tensor]:
+    def tile_outputs(self, bag: Packed, *, apart: bool = False) -> list[Tensor]:
         """Each tile as if it were the patient's whole bag."""
         starts = range(0, len(bag.features), _LONE_TILES_AT_ONCE)
         parts = (self.scaled(bag.tiles(slice(start, start + _LONE_TILES_AT_ONCE))) for start in starts)
-        found = [self._by_target(self.net.alone(part), part) for part in parts]
-        return [torch.cat(own) for own in zip(*found, strict=True)]
+        found = [self._by_target([net.alone(part) for net in self.net.members], part, apart) for part in parts]
+        return [torch.cat(own, dim=-2) for own in zip(*found, strict=True)]
 
     @torch.inference_mode()
     def attention(self, bag: Packed, shown: int, target: int = 0) -> Tensor:
@@ -83,11 +82,13 @@ class Predictor(nn.Module):
         """(1, width), standardised."""
         return self.standardised(bag.features.mean(dim=0, keepdim=True).numpy())
 
-    def _by_target(self, outputs: Tensor, bags: Packed) -> list[Tensor]:
+    def _by_target(self, members: Sequence[Tensor], bags: Packed, apart: bool) -> list[Tensor]:
+        outputs = torch.stack(list(members))
+        outputs = outputs if apart else outputs.mean(dim=0)
         if self.covariate_head:
             outputs = outputs + self.covariate_head(bags.covariates)
-        parts = zip(outputs.cpu().double().split(self.widths, dim=1), self.classes, strict=True)
-        return [class_logits(own).log_softmax(dim=1) if classes else own for own, classes in parts]
+        parts = zip(outputs.cpu().double().split(self.widths, dim=-1), self.classes, strict=True)
+        return [class_logits(own).log_softmax(dim=-1) if classes else own for own, classes in parts]
 
 
 def network_class(architecture: str) -> type[MilNet]:

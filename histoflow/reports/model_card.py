@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from histoflow.errors import listed
+from histoflow.inference.cautions import held_out_cautions, threshold_basis
 from histoflow.inference.cox_model import CoxModel
 from histoflow.inference.held_out import HeldOut, pooled, subgroups
 from histoflow.inference.kinds import AnyModel, predicts, takes
@@ -14,14 +15,15 @@ from histoflow.inference.shortcuts import shortcut_sentence
 from histoflow.inference.til_model import TilModel
 from histoflow.intervals import shown
 from histoflow.reports.files import flat_metrics
-from histoflow.stats.bootstrap import estimate
 from histoflow.version import code_version
 
-_SHOWN = ("auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity", "ece", "c_index", "r2", "mae")
+_SHOWN = (
+    "auroc", "auprc", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv", "ruled_out", "ece", "c_index",
+    "calibration_intercept", "calibration_slope", "r2", "mae",
+)  # fmt: skip
 _CHANCE = {"auroc": 0.5, "c_index": 0.5, "r2": 0.0}
 _LEAST_IN_A_SUBGROUP = 10
 _MOST_SUBGROUPS = 20
-_FEW_PATIENTS = 80
 
 
 def model_card(model: AnyModel, params: Mapping[str, str], table: str | None, held_out: HeldOut | None) -> str:
@@ -38,18 +40,20 @@ def model_card(model: AnyModel, params: Mapping[str, str], table: str | None, he
 
 
 def scores_section(record: HeldOut) -> str:
-    text = f"\n## Scores: {_text(record.title)}\n\nIntervals are 95%, from resampling patients.\n"
+    text = f"\n## Scores: {_text(record.title)}\n\nIntervals are 95%.\n"
     for own in (own for own in pooled([record]) if own.patient_count):
         scores = own.scores()
         rows = [(name, shown(scores[name])) for name in _SHOWN if name in scores]
-        text += _table((f"{own.target.name}, {own.patient_count} patients", "Score"), rows) + _subgroups(own)
+        rows += [] if own.threshold is None else [("threshold", f"{own.threshold:.3g}")]
+        text += _table((f"{own.target.name}, {own.patient_count} patients", "Score"), rows)
+        text += "".join(f"\n{_text(caution)}\n" for caution in held_out_cautions(own, scores)) + _subgroups(own)
     return text
 
 
 def headline(record: HeldOut) -> list[dict[str, Any]]:
     return [
         {"target": own.target.name, "metric": own.main_metric}
-        | flat_metrics({"score": estimate(own.main_resampled())})
+        | flat_metrics({"score": own.main_resampled().estimate()})
         | {"patients": own.patient_count, "scored_on": record.title}
         for own in pooled([record])
         if own.patient_count
@@ -57,9 +61,10 @@ def headline(record: HeldOut) -> list[dict[str, Any]]:
 
 
 def _subgroups(own: Predictions) -> str:
-    parts = sorted(subgroups(own), key=lambda pair: -pair[1].patient_count)
+    parts = [(name, own.subset(places)) for name, places in subgroups(own).items()]
+    parts.sort(key=lambda pair: -pair[1].patient_count)
     large = [pair for pair in parts if pair[1].patient_count >= _LEAST_IN_A_SUBGROUP][:_MOST_SUBGROUPS]
-    rows = [(name, str(part.patient_count), shown(estimate(part.main_resampled()))) for name, part in large]
+    rows = [(name, str(part.patient_count), shown(part.main_resampled().estimate())) for name, part in large]
     text = _table(("Subgroup", "Patients", own.main_metric), rows) if rows else ""
     if len(large) < len(parts):
         text += f"\n{len(parts) - len(large)} smaller subgroups are not shown.\n"
@@ -90,6 +95,10 @@ def _recipe(model: AnyModel, params: Mapping[str, str]) -> Iterator[str]:
             members = [name for member in config.members if member.input == each.name for name in member.architectures]
             networks = listed(f"{count} x {name}" for name, count in Counter(members).items())
             yield f"{stage}{networks}, on {each}"
+        for place, target in enumerate(config.targets):
+            if len(target.classes) == 2 and config.unit == "patient":
+                basis = threshold_basis(target, config.operating_point(place))
+                yield f"{target.classes[1]} is called from a probability of {config.threshold(place):.3g}, {basis}"
         if config.covariates:
             yield f"Covariates: {listed((each.name for each in config.covariates), 20)}"
         if config.member_uris:
@@ -111,8 +120,6 @@ def _limits(model: AnyModel, record: HeldOut | None) -> Iterator[str]:
     for row in headline(record):
         if row["score_ci_low"] is None or row["score_ci_low"] <= _CHANCE[row["metric"]]:
             yield f"It is not shown to predict {row['target']} better than chance."
-    if len(set(record.patients)) < _FEW_PATIENTS:
-        yield f"With under {_FEW_PATIENTS} held-out patients, the intervals are somewhat too narrow."
     yield from (shortcut_sentence(row, None) for row in record.shortcuts if row["flagged"])
 
 

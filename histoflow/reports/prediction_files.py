@@ -18,6 +18,7 @@ from histoflow.cohorts.targets import Target
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.answers import Answer
 from histoflow.inference.predictions import Predictions, class_numbers
+from histoflow.stats.bootstrap import fold_effect
 from histoflow.stats.metrics import predicted_classes
 
 _LONGEST_TITLE = 200
@@ -43,7 +44,8 @@ def read_predictions(path: Path, target: str, event: str | None = None) -> Predi
         raise HistoflowError(f"{path}: no row has a value in '{target}'")
     given = sheet.optional_column("group" if id_column == "tile" else SAME_PATIENT)
     owners = [owner or own for owner, own in zip(given, ids, strict=True)]
-    found = Predictions(kind, owners, answer, labels, {"id": ids}).subset([places[i] for i in sorted(places)])
+    effect = fold_effect(len(set(filter(None, sheet.optional_column("fold")))))
+    found = Predictions(kind, owners, answer, labels, {"id": ids}, effect).subset([places[i] for i in sorted(places)])
     if kind.classes:
         class_numbers(found.labels or [], found.classes, f"{path}: '{target}'")
     return found

@@ -14,7 +14,7 @@ def save_risk_groups(part: Predictions, title: str, path: Path) -> list[dict[str
     """Draws their curves, and returns a row for each."""
     times, events, groups = part.truth[:, 0], part.truth[:, 1] > 0, part.risk_groups
     curves = group_curves(times, events, groups, ("low", "high"))
-    _, p = log_rank(times, events, groups) or (None, None)
+    _, p = log_rank(times, events, groups, part.effect) or (None, None)
     save_curves(
         {f"{name} risk": own for name, own in curves.items()},
         part.target.name,

@@ -29,9 +29,9 @@ def save_plots(
     """Returns the rows of the risk groups, if a target is survival."""
     risk_groups = []
     unit = "patients" if cohort.id_column == "patient_id" else "tiles"
-    for part in filter(lambda part: part.labels, map(Predictions.labelled, cohort.parts)):
+    for part in cohort.labelled_parts():
         prefix, title = cohort.prefix(part), f"{part.target.name}, {len(part.patient_ids):,} held-out {unit}"
-        own = {name.removeprefix(prefix): value for name, value in scores.items() if name.startswith(prefix)}
+        own = cohort.scores_of(part, scores)
         stem = f"{folder}/{plot_prefix(prefix)}"
         if part.classes:
             save_class_plots(part, own, title, stem)

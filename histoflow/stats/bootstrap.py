@@ -1,12 +1,13 @@
-"""95% percentile intervals from resampling patients."""
+"""Resampling patients, and a metric's estimate with its interval."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from histoflow.allocator import keep_freed_memory
-from histoflow.stats.metrics import Values, weighted_mean
+from histoflow.stats.interval_methods import TAIL, Percentile
+from histoflow.stats.metrics import Values
 
 DRAWS = 1000
 _WEIGHTS_AT_ONCE = 250_000
@@ -16,11 +17,41 @@ Statistic = Callable[[np.ndarray], Values]
 
 
 class Estimate(NamedTuple):
-    """All three are None for a metric that is undefined on these patients."""
+    """All three are None for a metric that is undefined on these patients, and the ends if it has no interval."""
 
     value: float | None
     low: float | None
     high: float | None
+
+
+class Resampled(NamedTuple):
+    """One metric, with all that its interval needs."""
+
+    values: np.ndarray
+    """On the cases as they are, and then in every draw."""
+    method: Percentile
+    effect: float = 1.0
+    """The factor by which the true variance exceeds that of the draws."""
+
+    @property
+    def draws(self) -> np.ndarray:
+        """Those in which the metric is undefined, such as AUROC in a draw of one class, are left out."""
+        return self.values[1:][~np.isnan(self.values[1:])]
+
+    def estimate(self, tail: float = TAIL) -> Estimate:
+        """The truth lies beyond each end with probability `tail`. Ends that would meet are not given."""
+        value, draws = float(self.values[0]), self.draws
+        if np.isnan(value) or not len(draws):
+            return Estimate(None, None, None)
+        low, high = map(float, self.method.ends(value, draws, self.effect, tail))
+        if high - low <= 1e-7 * max(abs(value), 1e-9):
+            return Estimate(value, None, None)
+        return Estimate(value, min(low, value), max(high, value))
+
+
+def fold_effect(folds: int) -> float:
+    """Nadeau and Bengio's (2003) factor on the variance of cross-validated scores, whose models share patients."""
+    return 1 + folds / (folds - 1) if folds > 1 else 1.0
 
 
 def draw_weights(count: int, seed: int, draws: int = DRAWS) -> Iterator[np.ndarray]:
@@ -54,24 +85,17 @@ def resample_patients(statistic: Statistic, patient_ids: Sequence[str], seed: in
     return resample(statistic, len(ids), seed, owners)
 
 
-def resample_mean(values: np.ndarray, patient_ids: Sequence[str], seed: int = 0) -> np.ndarray:
-    return resample_patients(lambda weights: {"mean": weighted_mean(values, weights)}, patient_ids, seed)["mean"]
+def estimates(resampled: Mapping[str, Resampled]) -> dict[str, Estimate]:
+    return {name: each.estimate() for name, each in resampled.items()}
 
 
-def estimate(resampled: np.ndarray) -> Estimate:
-    """Draws in which the metric is undefined, such as those with one class, are left out."""
-    value, draws = resampled[0], resampled[1:][~np.isnan(resampled[1:])]
-    if np.isnan(value) or not len(draws):
-        return Estimate(None, None, None)
-    low, high = np.percentile(draws, [2.5, 97.5])
-    # Resampling adds noise that raises some metrics, such as the calibration error, in nearly every draw.
-    return Estimate(float(value), float(min(low, value)), float(max(high, value)))
+def mean_over_folds(folds: Sequence[Mapping[str, Resampled]], pooled: Mapping[str, Resampled]) -> dict[str, Resampled]:
+    """Folds are resampled apart and averaged draw by draw. A metric that one fold lacks has no mean.
 
-
-def estimates(resampled: Values) -> dict[str, Estimate]:
-    return {name: estimate(values) for name, values in resampled.items()}
-
-
-def mean_over_folds(folds: list[Values]) -> Values:
-    """Folds are resampled apart and averaged draw by draw. A metric that one fold lacks has no mean."""
-    return {name: np.mean([fold[name] for fold in folds], axis=0) for name in folds[0] if all(name in f for f in folds)}
+    It rests on as many patients as the pooled metric, and so takes that one's interval method.
+    """
+    return {
+        name: whole._replace(values=np.mean([fold[name].values for fold in folds], axis=0))
+        for name, whole in pooled.items()
+        if all(name in fold for fold in folds)
+    }

@@ -1,38 +1,55 @@
-"""From a network's raw outputs to calibrated probabilities and conformal sets, or to numbers with their intervals."""
+"""From a network's raw outputs to calibrated probabilities and conformal sets, numbers with intervals, or risks."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy
 from scipy.special import log_softmax
 
 from histoflow.catalog import Record
-from histoflow.stats.metrics import log_losses
+from histoflow.stats.hazards import partial_loss
+from histoflow.stats.operating_point import OperatingPoint, Request, requested_threshold
 
 # A few validation patients are often all called rightly, and the likeliest temperature would then be zero. So its
 # logarithm has a prior, Student's t with scale 0.5, whose heavy tails still let a barely trained network be sharpened.
-_LOG_TEMPERATURES = np.linspace(-5, 5, 501)
-_PENALTIES = 2 * np.log1p((_LOG_TEMPERATURES / 0.5) ** 2 / 3)
+_PRIOR_SPREAD = 3 * 0.5**2
+_LOG_SCALES = np.linspace(-5, 5, 501)
+_BIAS_VARIANCE = 2.0**2
 
 
 class Calibration(Record):
-    """p = softmax(z / temperature + log shares), where z was learnt with every class counting equally."""
+    """p = softmax(z / temperature + biases + log shares), where z was learnt with every class counting equally."""
 
     shares: list[float]
     """Of each class among the training cases."""
     temperature: float = 1.0
+    biases: list[float] | float = 0.0
     threshold: float
     """From which the second of two classes is called."""
+    operating_point: OperatingPoint | None = None
     coverage: float
-    least_probability: float = 0.0
-    """A class is in the prediction set from this probability."""
+    least_probability: list[float] | float = 0.0
+    """Each class is in the prediction set from this probability. Format 1 has one for all."""
     cases: int = 0
     """How many it was fitted on."""
 
+    @property
+    def offsets(self) -> np.ndarray:
+        return np.log(self.shares) + self.biases
+
     def probabilities(self, logs: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(logs / self.temperature + np.log(self.shares), axis=1))
+        return np.exp(log_softmax(logs / self.temperature + self.offsets, axis=-1))
 
     def bounds(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities >= self.least_probability
+        return probabilities >= np.array(self.least_probability)
+
+    def with_threshold(
+        self, threshold: float, truth: np.ndarray, logs: np.ndarray, request: Request | None = None
+    ) -> "Calibration":
+        """Also records what the threshold gives on these validation cases."""
+        point = OperatingPoint.of(truth == 1, self.probabilities(logs)[:, 1] >= threshold, request)
+        return self.model_copy(update={"threshold": threshold, "operating_point": point})
 
 
 class Spread(Record):
@@ -56,22 +73,46 @@ class RiskCut(Record):
     """A risk is a log hazard ratio against the median training patient, and is high above 0."""
 
     median: float
+    slope: float = 1.0
+    hazards: dict[float, float] = {}
+    """By time: the cumulative hazard of a patient whose risk is 0."""
+    cohort_survival: dict[float, float] = {}
+    """By time: that of the training patients as a whole."""
+
+    def risks(self, outputs: np.ndarray) -> np.ndarray:
+        return self.slope * (outputs - self.median)
+
+    def survival(self, risks: np.ndarray, times: Sequence[float]) -> np.ndarray:
+        """(cases, times), from risks (cases, 1)."""
+        return _survival(np.array([self.hazards[time] for time in times]), risks)
 
 
 Scaling = Calibration | Spread | RiskCut
 
 
-def fit_calibration(training: np.ndarray, truth: np.ndarray, logs: np.ndarray, coverage: float) -> Calibration:
-    """From the training cases' classes, and the validation cases' classes and log-probabilities."""
-    counts = np.maximum(np.bincount(training, minlength=logs.shape[1]), 0.5)
-    shares = (counts / counts.sum()).tolist()
-    # At its own share a class is as likely as the network itself says at 0.5, so calibration moves no call.
-    plain = Calibration(shares=shares, threshold=shares[1], coverage=coverage, cases=len(truth))
-    candidates = [plain.model_copy(update={"temperature": math.exp(each)}) for each in _LOG_TEMPERATURES]
-    losses = np.array([log_losses(truth, each.probabilities(logs)).sum() for each in candidates])
-    best = candidates[np.argmin(losses + _PENALTIES)]
-    cut = conformal_quantile(-best.probabilities(logs)[np.arange(len(truth)), truth], coverage)
-    return best.model_copy(update={"least_probability": 0.0 if cut is None else -cut})
+def class_shares(training: np.ndarray, classes: int) -> list[float]:
+    counts = np.maximum(np.bincount(training, minlength=classes), 0.5)
+    return (counts / counts.sum()).tolist()
+
+
+def fit_calibration(
+    shares: list[float], truth: np.ndarray, logs: np.ndarray, coverage: float, request: Request | None = None
+) -> Calibration:
+    """Bias-corrected temperature scaling (Alexandari et al., 2020), and conformal limits by class (Vovk, 2012).
+
+    `truth` and `logs` are the validation cases' classes and log-probabilities.
+    """
+    temperature, biases = _temperature_and_biases(np.array(shares), truth, logs)
+    found = Calibration(
+        shares=shares, temperature=temperature, biases=biases, threshold=shares[1], coverage=coverage, cases=len(truth)
+    )
+    probabilities = found.probabilities(logs)
+    cuts = (conformal_quantile(-probabilities[truth == k, k], coverage) for k in range(len(shares)))
+    found = found.model_copy(update={"least_probability": [0.0 if cut is None else -cut for cut in cuts]})
+    if len(shares) > 2:
+        return found
+    threshold = requested_threshold(truth == 1, probabilities[:, 1], request) if request else shares[1]
+    return found.with_threshold(threshold, truth, logs, request)
 
 
 def fit_spread(mean: float, scale: float, truth: np.ndarray, outputs: np.ndarray, coverage: float) -> Spread:
@@ -80,7 +121,66 @@ def fit_spread(mean: float, scale: float, truth: np.ndarray, outputs: np.ndarray
     return Spread(mean=mean, scale=scale, coverage=coverage, margin=margin, cases=len(truth))
 
 
+def fit_risks(
+    follow_up: np.ndarray,
+    held_out: np.ndarray,
+    typical: np.ndarray,
+    median: float,
+    cohort_survival: Mapping[float, float],
+) -> RiskCut:
+    """Scale outputs by their Cox coefficient on validation patients, who have rows of time and event in `follow_up`.
+
+    `typical` are outputs for the cohort. Their mean survival is made to equal `cohort_survival` at each time.
+    """
+    times, events = follow_up[:, 0], follow_up[:, 1] > 0
+    losses = [partial_loss(times, events, math.exp(each) * held_out) for each in _LOG_SCALES]
+    slope = math.exp(_LOG_SCALES[np.argmin(losses + _prior_loss(_LOG_SCALES))])
+    found = RiskCut(median=median, slope=slope, cohort_survival=dict(cohort_survival))
+
+    def hazard(share: float) -> float:
+        def excess(log_hazard: float) -> float:
+            return float(_survival(np.exp(log_hazard), found.risks(typical)).mean()) - min(share, 1 - 1e-9)
+
+        return math.exp(scipy.optimize.brentq(excess, -100, 100))
+
+    return found.model_copy(update={"hazards": {time: hazard(share) for time, share in cohort_survival.items()}})
+
+
 def conformal_quantile(scores: np.ndarray, coverage: float) -> float | None:
     """The level that a new, exchangeable score stays within with this probability. None if the scores are too few."""
     rank = math.ceil(round((len(scores) + 1) * coverage, 9))
     return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else None
+
+
+def _temperature_and_biases(shares: np.ndarray, truth: np.ndarray, logs: np.ndarray) -> tuple[float, list[float]]:
+    """Cases are weighted to the training shares. A class that has no validation case keeps a bias of 0."""
+    present, truth, counts = np.unique(truth, return_inverse=True, return_counts=True)
+    biases = np.zeros(len(shares))
+    if len(present) < 2:
+        return 1.0, biases.tolist()
+    logs, shares = np.maximum(logs[:, present], -700), shares[present] / shares[present].sum()
+    weights, is_true = (len(truth) * shares / counts)[truth], truth[:, None] == np.arange(len(present))
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_scale, own = values[0], values[1:]
+        scaled = np.exp(log_scale) * logs
+        fitted = log_softmax(scaled + own + np.log(shares), axis=1)
+        errors = weights[:, None] * (np.exp(fitted) - is_true)
+        slope = (errors * scaled).sum() + 4 * log_scale / (_PRIOR_SPREAD + log_scale**2)
+        total = -weights @ fitted[is_true] + _prior_loss(log_scale) + own @ own / (2 * _BIAS_VARIANCE)
+        return total, np.append(slope, errors.sum(axis=0) + own / _BIAS_VARIANCE)
+
+    limits = [(_LOG_SCALES[0], _LOG_SCALES[-1]), *[(None, None)] * len(present)]
+    starts = (np.append(log_scale, np.zeros(len(present))) for log_scale in (0, -2, 2))  # the prior is not convex
+    fits = (scipy.optimize.minimize(loss, start, jac=True, bounds=limits, tol=1e-12) for start in starts)
+    best = min(fits, key=lambda fit: fit.fun).x
+    biases[present] = best[1:]
+    return math.exp(-best[0]), biases.tolist()
+
+
+def _prior_loss(log_scales: np.ndarray) -> np.ndarray:
+    return 2 * np.log1p(log_scales**2 / _PRIOR_SPREAD)
+
+
+def _survival(hazards: np.ndarray, risks: np.ndarray) -> np.ndarray:
+    return np.exp(-hazards * np.exp(np.clip(risks, -50, 50)))

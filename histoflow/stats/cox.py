@@ -10,9 +10,10 @@ from lifelines.exceptions import ConvergenceError
 from lifelines.statistics import proportional_hazard_test
 from scipy.stats import chi2
 
-from histoflow.stats.bootstrap import Estimate, draw_weights, estimate, resample
+from histoflow.stats.bootstrap import Estimate, Resampled, draw_weights, resample
 from histoflow.stats.concordance import concordance
 from histoflow.stats.hazards import cumulative_hazard, refit_cox
+from histoflow.stats.metric_intervals import concordance_method
 
 OPTIMISM_DRAWS = 200
 CALIBRATION_FOLDS = 10
@@ -66,10 +67,10 @@ class CoxFit:
             test = proportional_hazard_test(self.fitter, _frame(self.times, self.events, self.columns), "km")
         return [float(p) if np.isfinite(p) else None for p in test.p_value]
 
-    def c_indexes(self, seed: int) -> tuple[Estimate, Estimate]:
+    def c_indexes(self, seed: int, effect: float = 1.0) -> tuple[Estimate, Estimate]:
         """As fitted, and less Harrell's bootstrap estimate of the optimism; the interval moves with it."""
         times, events, gains = self.times, self.events, []
-        apparent = c_index(times, events, self.risks, seed)
+        apparent = c_index(times, events, self.risks, seed, effect)
         for weights in (row for chunk in draw_weights(len(times), seed, OPTIMISM_DRAWS) for row in chunk):
             risks = self.columns @ refit_cox(times, events, self.columns, weights)
             gains.append(-np.diff(concordance(times, events, risks, np.stack([weights, np.ones(len(times))])))[0])
@@ -88,12 +89,18 @@ class CoxFit:
         return found
 
 
-def c_index(times: np.ndarray, events: np.ndarray, risks: np.ndarray, seed: int = 0) -> Estimate:
-    return estimate(resample(lambda weights: {"c": concordance(times, events, risks, weights)}, len(times), seed)["c"])
+def c_index(times: np.ndarray, events: np.ndarray, risks: np.ndarray, seed: int = 0, effect: float = 1.0) -> Estimate:
+    drawn = resample(lambda weights: {"": concordance(times, events, risks, weights)}, len(times), seed)[""]
+    return Resampled(drawn, concordance_method(events, np.arange(len(times))), effect).estimate()
 
 
-def likelihood_ratio(fuller: CoxFit, nested: CoxFit | None) -> tuple[float | None, int, float | None]:
-    """Chi-square, its degrees of freedom and p. With no nested model, against no covariates at all."""
+def likelihood_ratio(
+    fuller: CoxFit, nested: CoxFit | None, effect: float = 1.0
+) -> tuple[float | None, int, float | None]:
+    """Chi-square, its degrees of freedom and p. With no nested model, against no covariates at all.
+
+    `effect` is the factor on the variance of the added coefficients.
+    """
     freedom = fuller.columns.shape[1] - (nested.columns.shape[1] if nested else 0)
     if fuller.fitter is None or fuller.log_likelihood is None or (nested and nested.log_likelihood is None):
         return None, freedom, None
@@ -102,7 +109,7 @@ def likelihood_ratio(fuller: CoxFit, nested: CoxFit | None) -> tuple[float | Non
     else:
         with warnings.catch_warnings(action="ignore"):
             statistic = float(fuller.fitter.log_likelihood_ratio_test().test_statistic)
-    return statistic, freedom, float(chi2.sf(statistic, freedom))
+    return statistic / effect, freedom, float(chi2.sf(statistic / effect, freedom))
 
 
 def first_dependent_column(columns: np.ndarray) -> int | None:

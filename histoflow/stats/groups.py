@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import kruskal, pearsonr, tukey_hsd
 
-from histoflow.stats.bootstrap import Estimate, estimate, resample
+from histoflow.stats.bootstrap import Estimate, Resampled, resample
+from histoflow.stats.metric_intervals import number_methods
 from histoflow.stats.regression import regression_metrics
 
 
@@ -33,4 +34,6 @@ def correlation(first: np.ndarray, second: np.ndarray) -> tuple[dict[str, Estima
     if len(first) < 3 or not (np.ptp(first) and np.ptp(second)):
         return dict.fromkeys(("pearson", "spearman"), Estimate(None, None, None)), None
     drawn = resample(lambda weights: regression_metrics(first, second, weights), len(first))
-    return {name: estimate(drawn[name]) for name in ("pearson", "spearman")}, float(pearsonr(first, second).pvalue)
+    methods = number_methods(np.arange(len(first)))
+    found = {name: Resampled(drawn[name], methods[name]).estimate() for name in ("pearson", "spearman")}
+    return found, float(pearsonr(first, second).pvalue)

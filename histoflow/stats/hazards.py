@@ -1,4 +1,4 @@
-"""Cumulative hazards, and a small Cox solver for the hundreds of refits that validation needs."""
+"""Cumulative hazards, the partial likelihood, and a small Cox solver for the many refits that validation needs."""
 
 import numpy as np
 
@@ -12,6 +12,13 @@ def cumulative_hazard(
     distinct, places = np.unique(times, return_inverse=True)
     at_risk = np.cumsum(np.bincount(places, None if risks is None else np.exp(risks))[::-1])[::-1]
     return np.append(0, np.cumsum(np.bincount(places, events) / at_risk))[np.searchsorted(distinct, at, "right")]
+
+
+def partial_loss(times: np.ndarray, events: np.ndarray, risks: np.ndarray) -> float:
+    """The negative logarithm of Cox's partial likelihood, with Breslow's ties."""
+    order = np.argsort(-times)
+    last_at_risk = np.searchsorted(-times[order], -times[events], "right") - 1
+    return float((np.logaddexp.accumulate(risks[order])[last_at_risk] - risks[events]).sum())
 
 
 def refit_cox(

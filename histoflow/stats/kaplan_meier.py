@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
+from scipy.special import chdtrc
 
 from histoflow.stats.bootstrap import Estimate
 
@@ -46,11 +47,14 @@ def group_curves(times: np.ndarray, events: np.ndarray, groups: np.ndarray, name
     return {name: Curve.of(times[groups == name], events[groups == name]) for name in names if name in groups}
 
 
-def log_rank(times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
-    """Chi-square and p. None with one group, or no event."""
+def log_rank(
+    times: np.ndarray, events: np.ndarray, groups: np.ndarray, effect: float = 1.0
+) -> tuple[float, float] | None:
+    """Chi-square and p, for a variance that is `effect` times the usual. None with one group, or no event."""
     # lifelines would spend a degree of freedom on a group that is all censored before the first event.
     kept = times >= times[events].min(initial=np.inf)
     if len(set(groups[kept])) < 2:
         return None
     test = multivariate_logrank_test(times[kept], groups[kept], events[kept])
-    return float(test.test_statistic), float(test.p_value)
+    statistic = float(test.test_statistic) / effect
+    return statistic, float(chdtrc(test.degrees_of_freedom, statistic))

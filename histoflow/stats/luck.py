@@ -1,28 +1,28 @@
-"""What a score looks like when nothing is behind it. On few patients a bootstrap interval cannot show that."""
+"""What a score looks like when nothing is behind it."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from histoflow.stats.metrics import calibration_error, reliability
+from histoflow.stats.metrics import reliability
 
 _MANY_CASES = 2000
 
 
-def shuffled_p(score: Callable[[np.ndarray], float], cases: int) -> float:
-    """How often shuffled labels score at least as high. `score` takes the order of the labels."""
+def shuffled_p(score: Callable[[np.ndarray], float], cases: int, effect: float = 1.0) -> float:
+    """How often shuffled labels score at least as high. `score` takes the order of the labels.
+
+    `effect` multiplies the variance of the shuffled scores, since shuffling does not train a fold's model again.
+    """
     rng, observed = np.random.default_rng(0), score(np.arange(cases))
-    shuffled = np.array([score(rng.permutation(cases)) for _ in range(_draws(cases))])
+    shuffled = np.array([score(rng.permutation(cases)) for _ in range(999 if cases < _MANY_CASES else 199)])
+    shuffled += (np.sqrt(effect) - 1) * (shuffled - shuffled.mean())
     return float((1 + (shuffled >= observed - 1e-12).sum()) / (1 + len(shuffled)))
 
 
-def ece_by_luck(truth: np.ndarray, probabilities: np.ndarray) -> float:
-    """The calibration error that these probabilities would stay under 39 times in 40 if they were exactly true."""
-    rng, weights = np.random.default_rng(0), np.ones((1, len(truth)))
+def ece_by_luck(truth: np.ndarray, probabilities: np.ndarray, tail: float = 0.025) -> float:
+    """The calibration error that these probabilities would exceed only this often if they were exactly true."""
     bins, stated, _ = reliability(truth, probabilities)
-    outcomes = (rng.random(len(truth)) < stated for _ in range(_draws(len(truth))))
-    return float(np.percentile([calibration_error(bins, stated, happened, weights) for happened in outcomes], 97.5))
-
-
-def _draws(cases: int) -> int:
-    return 999 if cases < _MANY_CASES else 199
+    counts, expected = np.bincount(bins), np.bincount(bins, stated.clip(0, 1))
+    happened = np.random.default_rng(0).binomial(counts, expected / np.maximum(counts, 1), (999, len(counts)))
+    return float(np.quantile(np.abs(happened - expected).sum(axis=1), 1 - tail)) / len(truth)

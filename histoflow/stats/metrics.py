@@ -11,7 +11,7 @@ import numpy as np
 
 Values = dict[str, np.ndarray]
 BINS = 10
-_TOP_K = (2, 3, 5)
+TOP_K = (2, 3, 5)
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
@@ -45,13 +45,19 @@ def classification_metrics(
         "f1_weighted": by_size["f1"],
     }
     if len(classes) == 2:
-        return per_class[1] | {"f1_macro": defined_mean(present["f1"])} | overall
+        ranking = {name: per_class[1][name] for name in ("auroc", "auprc", "sensitivity", "specificity")}
+        calls = {
+            "ppv": per_class[1]["precision"],
+            "npv": ratio(weights @ ((truth == 0) & (predicted == 0)), weights @ (predicted == 0)),
+            "ruled_out": weighted_mean(predicted == 0, weights),
+        }
+        return ranking | calls | per_class[1] | {"f1_macro": defined_mean(present["f1"])} | overall
     places = (ranked_classes(probabilities) == truth[:, None]).argmax(axis=1)
     return (
         {name: defined_mean(own) for name, own in present.items()}
         | overall
         | {"auroc_weighted": by_size["auroc"]}
-        | {f"top{k}_accuracy": weighted_mean(places < k, weights) for k in _TOP_K if k < len(classes)}
+        | {f"top{k}_accuracy": weighted_mean(places < k, weights) for k in TOP_K if k < len(classes)}
         | {f"auroc_class_{name}": scores["auroc"] for name, scores in zip(classes, per_class, strict=True)}
     )
 

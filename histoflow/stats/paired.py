@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binomtest, norm, rankdata, wilcoxon
 
-from histoflow.stats.bootstrap import Estimate, estimate
+from histoflow.stats.bootstrap import Estimate, Resampled
+from histoflow.stats.interval_methods import TAIL, Percentile
 
 
 class DeLong(NamedTuple):
@@ -41,15 +42,52 @@ def delong(truth: np.ndarray, first: np.ndarray, second: np.ndarray | None = Non
     return DeLong(value, max(value - margin, 0 if second is None else -1), min(value + margin, 1), z, p)
 
 
-def paired_bootstrap(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, float | None]:
+def paired_bootstrap(first: Resampled, second: Resampled, tail: float = TAIL) -> tuple[Estimate, float | None]:
     """From one metric of two models, resampled with the same draws: their difference, and its two-sided p."""
-    difference = np.round(first - second, 12)
-    draws = difference[1:][~np.isnan(difference[1:])]
-    if np.isnan(difference[0]) or not len(draws):
-        return estimate(difference), None
+    count = min(first.method.count, second.method.count, key=lambda own: own.patients)
+    span = first.method.most - first.method.least
+    difference = Resampled(
+        np.round(first.values - second.values, 12), Percentile(count, -span, span), max(first.effect, second.effect)
+    )
+    value, low, high = found = difference.estimate(tail)
+    if value is None:
+        return found, None
+    draws = value + (difference.draws - value) * difference.method.expansion(difference.effect, TAIL)
     # Counting the observed sample keeps p above zero, which a finite number of draws cannot show.
-    tail = (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))
-    return estimate(difference), min(1.0, float(2 * tail))
+    p = min(1.0, float(2 * (1 + min((draws <= 0).sum(), (draws >= 0).sum())) / (1 + len(draws))))
+    if low is not None and not any(each.method.at_limit(each.draws) for each in (first, second)):
+        return found, p
+    # The draws hide the spread of a nearly perfect score, so the two scores' own intervals are combined.
+    both = np.ma.masked_invalid([first.values[1:], second.values[1:]])
+    correlation = float(np.ma.corrcoef(both)[0, 1]) if low is not None and np.ma.ptp(both, axis=1).min() > 1e-9 else 0
+    _, least, most = difference_of(first.estimate(tail), second.estimate(tail), correlation)
+    if least is None or most is None:
+        return found, p if low is not None or not value else None
+    low, high = min(least, value if low is None else low), max(most, value if high is None else high)
+    error = (value - low if value > 0 else high - value) / norm.isf(tail)
+    return Estimate(value, low, high), max(p, float(2 * norm.sf(abs(value) / max(error, 1e-12))))
+
+
+def difference_of(first: Estimate, second: Estimate, correlation: float = 0) -> Estimate:
+    """The interval of a difference from those of its two parts (Zou and Donner, 2008)."""
+    if first.value is None or second.value is None:
+        return Estimate(None, None, None)
+    value = first.value - second.value
+    if first.low is None or first.high is None or second.low is None or second.high is None:
+        return Estimate(value, None, None)
+
+    def margin(ours: float, theirs: float) -> float:
+        return float(np.sqrt(max(ours**2 + theirs**2 - 2 * correlation * ours * theirs, 0)))
+
+    below, above = first.value - first.low, first.high - first.value
+    return Estimate(
+        value, value - margin(below, second.high - second.value), value + margin(above, second.value - second.low)
+    )
+
+
+def inflated_p(p: float | None, effect: float) -> float | None:
+    """A two-sided p, had the test's statistic `effect` times the variance that it assumed."""
+    return p if p is None or effect == 1 else float(2 * norm.sf(norm.isf(p / 2) / np.sqrt(effect)))
 
 
 def signed_rank_p(differences: np.ndarray) -> float:

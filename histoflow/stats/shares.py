@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from histoflow.stats.bootstrap import Estimate
+from histoflow.stats.interval_methods import wilson_ends
 
 _LEAST_BLOCKS = 4
 
@@ -20,6 +21,4 @@ def clustered_share(hits: np.ndarray, blocks: np.ndarray) -> Estimate:
     residuals, count = np.bincount(places, hits - share), places.max() + 1
     if count >= _LEAST_BLOCKS and (variance := count / (count - 1) * (residuals**2).sum() / len(hits) ** 2) > 1e-12:
         effective = min(effective, share * (1 - share) / variance * (z / stdtrit(count - 1, 0.975)) ** 2)
-    centre = (share + z**2 / (2 * effective)) / (1 + z**2 / effective)
-    margin = z * np.sqrt(share * (1 - share) / effective + z**2 / (4 * effective**2)) / (1 + z**2 / effective)
-    return Estimate(share, float(np.clip(centre - margin, 0, share)), float(np.clip(centre + margin, share, 1)))
+    return Estimate(share, *wilson_ends(share, effective))

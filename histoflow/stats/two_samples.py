@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from histoflow.stats.bootstrap import Estimate, estimate, resample
+from histoflow.stats.bootstrap import Estimate, Resampled, fold_effect, resample
+from histoflow.stats.metric_intervals import area_method
 from histoflow.stats.metrics import binary_auroc
 
 LEAST_POINTS = 5
@@ -29,7 +30,8 @@ def separability(first: np.ndarray, second: np.ndarray) -> Estimate:
     classifier = RidgeClassifier(alpha=points.shape[1], class_weight="balanced")
     folds = StratifiedKFold(LEAST_POINTS, shuffle=True, random_state=0)
     scores = cross_val_predict(classifier, points, is_second, cv=folds, method="decision_function")
-    return estimate(resample(lambda weights: {"auroc": binary_auroc(is_second, scores, weights)}, len(points))["auroc"])
+    drawn = resample(lambda weights: {"": binary_auroc(is_second, scores, weights)}, len(points))[""]
+    return Resampled(drawn, area_method(is_second, np.arange(len(points))), fold_effect(LEAST_POINTS)).estimate()
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,11 +9,13 @@ from pathlib import Path
 from histoflow.catalog import Record, validated
 from histoflow.errors import HistoflowError
 from histoflow.inference.held_out import HeldOut
+from histoflow.inference.validation import Validation, mean_validation
 from histoflow.tracking.runs import Run
 from histoflow.tracking.store import Store, all_pages, if_present
 
 _SEEN = "patients/seen.json"
 _HELD_OUT = "patients/held_out.json"
+_VALIDATION = "patients/validation.json"
 _SCORED_TAG = "histoflow.scores_model"
 
 
@@ -29,6 +31,17 @@ class Seen(Record):
 
 def log_seen(run: Run, seen: Seen) -> None:
     run.log_json(_SEEN, seen.model_dump())
+
+
+def log_validation(run: Run, validation: Validation) -> None:
+    run.log_json(_VALIDATION, validation.model_dump())
+
+
+def read_validation(store: Store, run_ids: Iterable[str]) -> Validation | None:
+    """The mean over the runs that trained one model. None if any is not in this store, or kept no such answers."""
+    files = [read_artifact(store, run_id, _VALIDATION) for run_id in run_ids]
+    found = [Validation.model_validate_json(file) for file in files if file]
+    return mean_validation(found, len(found)) if found and all(files) else None
 
 
 def log_held_out(run: Run, held_out: HeldOut, model_id: str) -> None:

@@ -29,6 +29,8 @@ def signature_of(model: AnyModel) -> ModelSignature:
         return _signature([], loose, types | {"ood": "boolean"})
     if isinstance(model, TilModel):
         types = {f"til_index{end}": "double" for end in ("", "_ci_low", "_ci_high", "_no_isolated")}
+        if model.config.tile_errors:
+            types |= {f"til_index_corrected{end}": "double" for end in ("", "_ci_low", "_ci_high")}
         types |= {"lesion_class": "string", **{f"{kind}_tiles": "long" for kind in ("tissue", "lesion", "til")}}
         types |= {f"lesion_tiles_{name}": "long" for name in model.lesion_classes if len(model.lesion_classes) > 1}
         return _signature(["slide"], ("mpp",), types | {"stain_quality": "string", "ood": "boolean"})
@@ -36,7 +38,7 @@ def signature_of(model: AnyModel) -> ModelSignature:
     types = {"imputed": "string"} if config.covariates else {}
     for target in config.targets:
         if target.event:
-            types |= {"risk": "double", "risk_group": "string"}
+            types |= {"risk": "double", "risk_group": "string", **dict.fromkeys(target.survival_columns, "double")}
         elif target.classes:
             types |= {f"{target.name}_pred": "string", **{f"{target.name}_prob_{k}": "double" for k in target.classes}}
             types |= {f"{target.name}_set": "string"}

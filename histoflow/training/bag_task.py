@@ -21,10 +21,11 @@ from histoflow.nets.criteria import Criteria
 from histoflow.nets.inputs import covariate_input, patient_input
 from histoflow.nets.predictor import Predictor
 from histoflow.training.objectives import Objective, Objectives
-from histoflow.training.task import batch_count
+from histoflow.training.task import Checked, batch_count
 from histoflow.training.variants import Training, Variant
 
 _TILES_AT_ONCE = 2048
+_BASELINE_ROUNDS = 10
 _Files = tuple[tuple[str, Path, str], ...]
 """Each slide's ID, bag file and digest."""
 
@@ -51,7 +52,9 @@ class BagTask:
             for part in (self.train, self.val)
         ]
         classes, covariates = [t.classes for t in self.question.targets], [c.model_dump() for c in self.covariates]
-        return digest_of([parts, classes, covariates, self.with_positions, bool(self.whole)])
+        # Trials that were ranked by another loss must not be taken for this one's.
+        loss = ["partial likelihood" for target in self.question.targets if target.event]
+        return digest_of([parts, classes, covariates, self.with_positions, bool(self.whole), *loss])
 
     @cached_property
     def covariates(self) -> list[Covariate]:
@@ -71,8 +74,7 @@ class BagTask:
             model.mean[:], model.scale[:] = (self.whole or self)._mean_and_scale
         if model.covariate_head:
             values = torch.cat([cast(Tensor, self._covariate_inputs[patient.id]) for patient in self.train])
-            criteria = self._weighted(variant).criteria(np.arange(len(values)), len(values))
-            _fit_alone(model.covariate_head, values, criteria)
+            _fit_alone(model.covariate_head, values, self._weighted(variant), model.widths)
         return model
 
     def batches(self, variant: Variant) -> int:
@@ -80,6 +82,10 @@ class BagTask:
 
     def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
         objectives = self._weighted(variant)
+        if objectives.has_survival:
+            sampled = (_sampled(self.input(patient), variant.training, rng) for patient in self.train)
+            objectives = objectives.at_outputs(_outputs(cast(Predictor, model.eval()), sampled))
+            model.train()
 
         def losses(batch: np.ndarray) -> Iterator[Tensor]:
             waiting = batch
@@ -89,13 +95,13 @@ class BagTask:
 
         return map(losses, np.array_split(rng.permutation(len(self.train)), self.batches(variant)))
 
-    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
-        return self._weighted(variant).scores(self.outputs(cast(Predictor, model), self.val))
+    def validate(self, model: nn.Module, variant: Variant) -> Checked:
+        outputs = self.outputs(cast(Predictor, model), self.val)
+        return Checked(self._weighted(variant).scores(outputs), outputs)
 
     def outputs(self, model: Predictor, patients: Sequence[Patient]) -> list[np.ndarray]:
         """By target."""
-        parts = [model.outputs(bags)[0] for bags in _packs(map(self.input, patients))]
-        return [torch.cat(own).numpy() for own in zip(*parts, strict=True)]
+        return _outputs(model, map(self.input, patients))
 
     def input(self, patient: Patient) -> Packed:
         bag = patient_input(self.bags.of(patient), with_positions=self.with_positions)
@@ -134,12 +140,23 @@ def safe_scale(deviation: Tensor) -> Tensor:
     return deviation.clamp(min=max(0.1 * float(deviation.mean()), 1e-12))
 
 
-def _fit_alone(head: nn.Linear, values: Tensor, criteria: Criteria) -> None:
+def _outputs(model: Predictor, bags: Iterable[Packed]) -> list[np.ndarray]:
+    parts = [model.outputs(each)[0] for each in _packs(bags)]
+    return [torch.cat(own).numpy() for own in zip(*parts, strict=True)]
+
+
+def _fit_alone(head: nn.Linear, values: Tensor, objectives: Objectives, widths: list[int]) -> None:
     """Start from the ridge model of the covariates alone.
 
     From zero, their few weights would barely move before thousands of image features had fitted the noise.
     """
     nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+    for _ in range(_BASELINE_ROUNDS if objectives.has_survival else 1):
+        outputs = [own.numpy() for own in head(values).detach().split(widths, dim=1)]
+        _fit_ridge(head, values, objectives.at_outputs(outputs).criteria(np.arange(len(values)), len(values)))
+
+
+def _fit_ridge(head: nn.Linear, values: Tensor, criteria: Criteria) -> None:
     optimiser = torch.optim.LBFGS(head.parameters(), max_iter=100, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:

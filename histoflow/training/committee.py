@@ -6,7 +6,7 @@ Every patient outside the test set then trains most members and validates one, s
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from histoflow.cohorts.splits import inner_splits
 from histoflow.nets.committee import Committee
 from histoflow.nets.predictor import Predictor
 from histoflow.training.bag_task import BagTask
+from histoflow.training.loop import Fit
 from histoflow.training.variants import Variant
 
 
@@ -26,17 +27,28 @@ def fold_tasks(task: BagTask, count: int, seed: int) -> list[BagTask]:
     return [replace(task, train=split.train, val=split.val, whole=whole) for split in splits] or [task]
 
 
-def joined(tasks: Sequence[BagTask], members: Sequence[Predictor]) -> tuple[BagTask, Predictor, list[np.ndarray]]:
+def joined(tasks: Sequence[BagTask], fits: Sequence[Fit]) -> tuple[BagTask, Predictor, list[np.ndarray]]:
     """The task of all patients, the model, and for each target the outputs of the member that did not train on each."""
-    outputs = [task.outputs(member, task.val) for task, member in zip(tasks, members, strict=True)]
-    model = members[0]
-    if len(members) > 1:
-        model = copy.deepcopy(model)
-        model.net = Committee([member.net for member in members])
-        if head := model.covariate_head:
-            states = [member.covariate_head.state_dict() for member in members if member.covariate_head]
-            head.load_state_dict({key: torch.stack([own[key] for own in states]).mean(dim=0) for key in states[0]})
+    members = [cast(Predictor, fit.model) for fit in fits]
+    if len(fits) == 1:
+        return tasks[0], members[0].eval(), tasks[0].outputs(members[0], tasks[0].val)
+    outputs = [_outputs_at(fit, [each.best_epoch for each in fits]) for fit in fits]
+    model = copy.deepcopy(members[0])
+    model.net = Committee([member.net for member in members])
+    if head := model.covariate_head:
+        states = [member.covariate_head.state_dict() for member in members if member.covariate_head]
+        head.load_state_dict({key: torch.stack([own[key] for own in states]).mean(dim=0) for key in states[0]})
     return tasks[0].whole or tasks[0], model.eval(), [np.concatenate(own) for own in zip(*outputs, strict=True)]
+
+
+def _outputs_at(fit: Fit, epochs: Sequence[int]) -> list[np.ndarray]:
+    """A member's mean outputs for its validation patients over the epochs that the committee's members kept.
+
+    Its own epoch alone was chosen on these patients. With few of a class, that flatters exactly the hardest of them.
+    """
+    by_epoch = [fit.val_outputs[min(epoch, len(fit.curve) - 1)] for epoch in epochs]
+    means = [torch.stack(own).mean(dim=0) for own in zip(*by_epoch, strict=True)]
+    return [(own.log_softmax(dim=1) if own.shape[1] > 1 else own).numpy() for own in means]
 
 
 def described(variant: Variant, size: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import torch
 from histoflow.files import atomic_write, digest_of
 from histoflow.hardware import pick_device
 from histoflow.spread.workers import Elsewhere, Workers
-from histoflow.training.loop import DivergedError, Fit, OnEpoch, Scores, fit, is_finished
+from histoflow.training.loop import CHECKPOINT_FORMAT, DivergedError, Fit, OnEpoch, Scores, fit, is_finished
 from histoflow.training.pruned import PrunedError
 from histoflow.training.task import Task
 from histoflow.training.variants import Variant
@@ -38,7 +38,7 @@ class Fitter:
         return digest_of([self.task.digest, self.variant.model_dump(), self.seed, __version__])
 
     def checkpoint(self, values: dict[str, Any]) -> Path:
-        return self.checkpoints / f"{self.key}-{digest_of(values)}.pt"
+        return self.checkpoints / f"{self.key}-{digest_of([values, CHECKPOINT_FORMAT])}.pt"
 
     def fit(self, values: dict[str, Any], on_epoch: OnEpoch, trails: Trails | None = None) -> Fit:
         """A worker's fit comes back as a finished checkpoint, from which it is restored like an interrupted one."""

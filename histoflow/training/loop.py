@@ -20,6 +20,7 @@ from histoflow.hardware import has_fast_bfloat16
 from histoflow.training.task import Task
 from histoflow.training.variants import Training, Variant
 
+CHECKPOINT_FORMAT = 2
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _LEAST_LOSS_GAIN = 0.005
 
@@ -37,10 +38,16 @@ class Fit:
     """With the weights of its best epoch."""
     variant: Variant
     curve: list[Scores]
+    val_outputs: list[list[torch.Tensor]]
+    """By epoch, then by target."""
+
+    @property
+    def best_epoch(self) -> int:
+        return best_epoch(self.curve, self.variant.training.stop_on)
 
     @property
     def best(self) -> Scores:
-        return self.curve[best_epoch(self.curve, self.variant.training.stop_on)]
+        return self.curve[self.best_epoch]
 
 
 def merit(scores: Mapping[str, float], stop_on: str) -> tuple[float, float]:
@@ -77,7 +84,7 @@ def fit(task: Task, variant: Variant, *, seed: int, device: torch.device, checkp
             on_epoch(len(trainer.curve) - 1, trainer.curve[-1])
     trainer.model.load_state_dict(trainer.best_weights)
     trainer.model.zero_grad()
-    return Fit(trainer.model.eval(), variant, trainer.curve)
+    return Fit(trainer.model.eval(), variant, trainer.curve, trainer.val_outputs)
 
 
 def is_finished(checkpoint: Path) -> bool:
@@ -94,6 +101,7 @@ class _Trainer:
         if steps := self.settings.averaged_epochs * task.batches(variant):
             self.averaged = AveragedModel(self.model, multi_avg_fn=_running_mean(steps))
         self.curve: list[Scores] = []
+        self.val_outputs: list[list[torch.Tensor]] = []
         self.best_weights: dict[str, torch.Tensor] = {}
 
     @property
@@ -110,7 +118,8 @@ class _Trainer:
         torch.manual_seed(int(rng.integers(2**62)))
         scores = {"learning_rate": self.optimiser.param_groups[0]["lr"], "train_loss": self._train(rng)}
         kept = self.averaged.module if self.averaged else self.model
-        scores |= self.task.validate(kept.eval(), self.variant)
+        checked = self.task.validate(kept.eval(), self.variant)
+        scores |= checked.scores
         if not all(map(math.isfinite, scores.values())):
             raise DivergedError(f"training diverged in epoch {len(self.curve)}; try a lower learning_rate")
         if self.settings.schedule == "plateau":
@@ -118,6 +127,7 @@ class _Trainer:
         elif self.settings.schedule == "step":
             self.schedule.step()
         self.curve.append(scores)
+        self.val_outputs.append([torch.from_numpy(own) for own in checked.outputs])
         if best_epoch(self.curve, self.settings.stop_on) == len(self.curve) - 1:
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in kept.state_dict().items()}
 
@@ -143,6 +153,7 @@ class _Trainer:
 
     def save(self, path: Path) -> None:
         state: dict[str, object] = {"curve": self.curve, "best_weights": self.best_weights}
+        state["val_outputs"] = self.val_outputs
         if not self.finished:
             state["unfinished"] = [part.state_dict() for part in self._stateful]
         with atomic_write(path) as temporary, temporary.open("wb") as file:
@@ -150,7 +161,7 @@ class _Trainer:
 
     def restore(self, path: Path) -> None:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        self.curve, self.best_weights = state["curve"], state["best_weights"]
+        self.curve, self.best_weights, self.val_outputs = state["curve"], state["best_weights"], state["val_outputs"]
         for part, content in zip(self._stateful, state.get("unfinished", ()), strict=False):
             part.load_state_dict(content)
 

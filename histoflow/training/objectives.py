@@ -1,7 +1,7 @@
 """A target as numbers to learn from, with its loss, its validation scores and its calibration."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,9 +9,20 @@ import torch
 from histoflow.cohorts.cohort import Patient
 from histoflow.cohorts.targets import Target
 from histoflow.nets.criteria import Criteria, Criterion
-from histoflow.stats.calibration import Calibration, Spread, fit_calibration, fit_spread
-from histoflow.stats.hazards import cumulative_hazard
+from histoflow.stats.calibration import (
+    Calibration,
+    RiskCut,
+    Spread,
+    class_shares,
+    fit_calibration,
+    fit_risks,
+    fit_spread,
+)
+from histoflow.stats.hazards import cumulative_hazard, partial_loss
+from histoflow.stats.operating_point import Request
 from histoflow.training.task import class_weights, validation_scores
+
+_LARGEST_RISK = 30
 
 
 @dataclass(frozen=True)
@@ -25,17 +36,19 @@ class Objective:
     """Of the training patients. The loss is divided by it, so that a target that few have still counts in full."""
     mean: float = 0.0
     scale: float = 1.0
-    baselines: tuple[np.ndarray, np.ndarray] | None = None
-    """For survival, where the labels are events: the training hazard by each train and val patient's time."""
+    times: tuple[np.ndarray, np.ndarray] | None = None
+    """For survival, where the labels are events: each train and each val patient's time."""
+    baselines: np.ndarray | None = None
+    """For survival: the baseline hazard by each train patient's time."""
 
     @classmethod
     def of(
         cls, target: Target, place: int, train: Sequence[Patient], val: Sequence[Patient], basis: Sequence[Patient]
     ) -> "Objective":
-        """A number's scale and the baseline hazard are those of the `basis` patients."""
+        """A number's scale is that of the `basis` patients."""
         parts = train, val, basis
         if target.event:
-            return cls._of_survival(*([p.labels[place] or (0, np.nan) for p in part] for part in parts))
+            return cls._of_survival(*([p.labels[place] or (0, np.nan) for p in part] for part in (train, val)))
         numbers: dict[object, int] = {name: number for number, name in enumerate(target.classes)}
         own, held, base = (
             np.array([numbers.get(p.labels[place], p.labels[place]) for p in each], float) for each in parts
@@ -49,13 +62,30 @@ class Objective:
 
     @classmethod
     def _of_survival(cls, *parts: Sequence[object]) -> "Objective":
-        (times, events), (val_times, val_events), (base_times, base_events) = (np.array(p, float).T for p in parts)
-        known = ~np.isnan(base_events)
-        own, held = (cumulative_hazard(base_times[known], base_events[known], at) for at in (times, val_times))
-        return cls(0, events, val_events, [], float((~np.isnan(events)).mean()), baselines=(own, held))
+        (times, events), (val_times, val_events) = (np.array(part, float).T for part in parts)
+        found = cls(0, events, val_events, [], float((~np.isnan(events)).mean()), times=(times, val_times))
+        return found.at_risks(np.zeros(len(times)))
+
+    def at_risks(self, risks: np.ndarray) -> "Objective":
+        """With Breslow's baseline for these outputs of the train patients. A stale one shrinks hazard ratios.
+
+        The outputs are centred, which holds every network's near 0, so that a committee's can be pooled.
+        """
+        if self.times is None:
+            return self
+        times, known = self.times[0], ~np.isnan(self.train)
+        centred = np.clip(risks[known] - risks[known].mean(), -_LARGEST_RISK, _LARGEST_RISK)
+        return replace(self, baselines=cumulative_hazard(times[known], self.train[known], times, centred))
+
+    @property
+    def val_truth(self) -> np.ndarray:
+        """A row for each val patient: the class number, the value, or the time and the event."""
+        if self.times:
+            return np.stack([self.times[1], self.val], axis=1)
+        return self.mean + self.scale * self.val[:, None]
 
     def criterion(self, rows: np.ndarray, divisor: float) -> Criterion:
-        baselines = self.baselines[0][rows].tolist() if self.baselines else None
+        baselines = None if self.baselines is None else self.baselines[rows].tolist()
         return Criterion(self.train[rows].tolist(), self.class_weights, divisor * self.known_share, baselines=baselines)
 
     def scores(self, outputs: np.ndarray) -> dict[str, float]:
@@ -65,16 +95,29 @@ class Objective:
             return {}
         if self.classes:
             return validation_scores(self.val[known].astype(int), np.exp(outputs[known]))
-        baselines = self.baselines[1][known].tolist() if self.baselines else None
-        criterion = Criterion(self.val[known].tolist(), [], known.sum(), baselines=baselines)
+        if self.times:
+            return {
+                "val_loss": partial_loss(self.times[1][known], self.val[known] > 0, outputs[known, 0])
+                / known.sum().item()
+            }
+        criterion = Criterion(self.val[known].tolist(), [], known.sum())
         return {"val_loss": float(criterion(torch.from_numpy(outputs[known])))}
 
-    def calibration(self, outputs: np.ndarray, coverage: float) -> Calibration | Spread:
+    def calibration(self, outputs: np.ndarray, coverage: float, request: Request | None) -> Calibration | Spread:
         known = ~np.isnan(self.val)
         if not self.classes:
             return fit_spread(self.mean, self.scale, self.val[known], outputs[known], coverage)
-        training = self.train[~np.isnan(self.train)].astype(int)
-        return fit_calibration(training, self.val[known].astype(int), outputs[known], coverage)
+        shares = class_shares(self.train[~np.isnan(self.train)].astype(int), self.classes)
+        return fit_calibration(shares, self.val[known].astype(int), outputs[known], coverage, request)
+
+    def risk_calibration(self, outputs: np.ndarray, on_train: np.ndarray, times: Sequence[float]) -> RiskCut:
+        """For survival, from the outputs for the val patients and for the train patients."""
+        assert self.times
+        known, trained = ~np.isnan(self.val), ~np.isnan(self.train)
+        hazards = cumulative_hazard(self.times[0][trained], self.train[trained], np.array(times))
+        survival = dict(zip(times, np.exp(-hazards).tolist(), strict=True))
+        typical = on_train[trained, 0]
+        return fit_risks(self.val_truth[known], outputs[known, 0], typical, float(np.median(typical)), survival)
 
 
 @dataclass(frozen=True)
@@ -87,6 +130,14 @@ class Objectives:
         others = len(self.parts) - 1
         first = self.first_weight if self.first_weight and others else 1 / len(self.parts)
         return [first, *((1 - first) / others for _ in range(others))]
+
+    @property
+    def has_survival(self) -> bool:
+        return any(part.times for part in self.parts)
+
+    def at_outputs(self, outputs: Sequence[np.ndarray]) -> "Objectives":
+        """From each target's outputs for the train patients."""
+        return replace(self, parts=[part.at_risks(own[:, 0]) for part, own in zip(self.parts, outputs, strict=True)])
 
     def criteria(self, rows: np.ndarray, batch_size: int) -> Criteria:
         """For these training patients, who are some of a batch."""

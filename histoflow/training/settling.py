@@ -10,26 +10,30 @@ from histoflow.cohorts.disclosure import MIN_PATIENTS
 from histoflow.nets.base import Packed
 from histoflow.nets.predictor import Predictor
 from histoflow.nets.tile_vote import TileVote
-from histoflow.stats.calibration import RiskCut, Scaling
+from histoflow.stats.calibration import Scaling
 from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.novelty import Novelty, fit_novelty, with_rare_classes_pooled
+from histoflow.stats.operating_point import Request
 from histoflow.training.bag_task import BagTask
 from histoflow.training.task import class_weights
 
 _RECENTRING_STEPS = 200
 
 
-def settle(
-    task: BagTask, model: Predictor, outputs: list[np.ndarray], coverage: float
-) -> tuple[list[Scaling], Novelty]:
+def calibrate(
+    task: BagTask, model: Predictor, outputs: list[np.ndarray], coverage: float, request: Request | None
+) -> list[Scaling]:
     """`outputs` are for the validation patients, by target."""
-    calibrations: list[Scaling] = []
-    for place, (objective, own) in enumerate(zip(task.objectives, outputs, strict=True)):
-        if objective.baselines:
-            risks = task.outputs(model, task.train)[place][~np.isnan(objective.train)]
-            calibrations.append(RiskCut(median=float(np.median(risks))))
-        else:
-            calibrations.append(objective.calibration(own, coverage))
+    parts = zip(task.objectives, task.question.targets, outputs, strict=True)
+    return [
+        objective.risk_calibration(own, task.outputs(model, task.train)[place], target.times)
+        if target.event
+        else objective.calibration(own, coverage, request)
+        for place, (objective, target, own) in enumerate(parts)
+    ]
+
+
+def novelty_of(task: BagTask, model: Predictor) -> Novelty:
     first = task.objectives[0]
     labels = np.nan_to_num(np.append(first.train, first.val), nan=-1) * bool(first.classes)
     # A committee's patients are each listed twice, since they both train and validate.
@@ -38,7 +42,7 @@ def settle(
     )
     points = np.concatenate([model.mean_tile(task.input(patient)) for patient in patients])
     pooled = with_rare_classes_pooled(points, np.array(classes), [patient.owner for patient in patients], MIN_PATIENTS)
-    return calibrations, fit_novelty(points, pooled, [patient.group or patient.id for patient in patients])
+    return fit_novelty(points, pooled, [patient.group or patient.id for patient in patients])
 
 
 @torch.no_grad()

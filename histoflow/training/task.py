@@ -1,7 +1,7 @@
 """What the training loop needs from a learning problem."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,6 +10,15 @@ from histoflow.stats.metrics import auroc, log_losses
 from histoflow.training.variants import Variant
 
 _LEAST_STEPS_AN_EPOCH = 16
+
+
+class Checked(NamedTuple):
+    """A network on the validation cases, after one epoch."""
+
+    scores: dict[str, float]
+    """`val_loss`, and `val_auroc` where there are classes."""
+    outputs: Sequence[np.ndarray] = ()
+    """By target, where calibration may need them."""
 
 
 class Task(Protocol):
@@ -27,8 +36,7 @@ class Task(Protocol):
     def steps(self, model: nn.Module, variant: Variant, rng: np.random.Generator) -> Iterator[Iterator[Tensor]]:
         """One epoch. Each step yields the parts of its loss one by one, so that only one part is in memory."""
 
-    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
-        """`val_loss`, and `val_auroc` where there are classes."""
+    def validate(self, model: nn.Module, variant: Variant) -> Checked: ...
 
 
 def batch_count(cases: int, batch_size: int) -> int:

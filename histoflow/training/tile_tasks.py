@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from histoflow.nets.predictor import Predictor
 from histoflow.nets.tile_vote import TileVote
 from histoflow.training.augment import augmented, warped
 from histoflow.training.bag_task import safe_scale
-from histoflow.training.task import batch_count, class_weights, validation_scores
+from histoflow.training.task import Checked, batch_count, class_weights, validation_scores
 from histoflow.training.variants import Variant
 
 HEAD = "tile_vote", {"count_votes": False}
@@ -55,8 +55,8 @@ class TileData:
     def _odds(self) -> float:
         return float(self.train_labels.mean() / (1 - self.train_labels.mean()))
 
-    def scores(self, head: Predictor, features: Tensor) -> dict[str, float]:
-        return validation_scores(self.val_labels, head.tile_outputs(_singly(features))[0].exp().numpy())
+    def scores(self, head: Predictor, features: Tensor) -> Checked:
+        return Checked(validation_scores(self.val_labels, head.tile_outputs(_singly(features))[0].exp().numpy()))
 
 
 @dataclass
@@ -97,7 +97,7 @@ class FrozenTask:
 
         return map(losses, np.array_split(rng.permutation(len(self.data.train)), self.batches(variant)))
 
-    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
+    def validate(self, model: nn.Module, variant: Variant) -> Checked:
         return self.data.scores(cast(Predictor, model), torch.from_numpy(self._features("val", 0)))
 
     def fitted(self, model: nn.Module) -> tuple[Backbone, Predictor]:
@@ -125,14 +125,26 @@ class _TileNet(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Backbone, data: TileData) -> None:
+    def __init__(self, backbone: Backbone, data: TileData, *, pretrained: bool) -> None:
         super().__init__()
+        self.pretrained = pretrained
         self.backbone = replace(backbone, body=copy.deepcopy(backbone.body))
         self.network = self.backbone.network.to(memory_format=torch.channels_last)
         self.register_buffer("mean", 255 * torch.tensor(backbone.blueprint.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(backbone.blueprint.std).view(3, 1, 1))
         self.head = data.head(self(data.train.pixels(0)).shape[1])
         self.requires_grad_(True)
+
+    def train(self, mode: bool = True) -> Self:
+        """Keep a pretrained network's batch statistics, so that it is trained as it will be used.
+
+        Statistics of a few tiles fit the others badly: one pale tile's activations then grow from layer to layer.
+        """
+        super().train(mode)
+        for layer in self.modules():
+            if self.pretrained and isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+        return self
 
     def forward(self, pixels: Tensor) -> Tensor:
         """uint8 tiles to their features."""
@@ -150,7 +162,7 @@ class FinetunedTask:
         return self.data.digest
 
     def build(self, variant: Variant) -> nn.Module:
-        net = _TileNet(self.backbone, self.data)
+        net = _TileNet(self.backbone, self.data, pretrained=variant.architecture != "g_til_cnn")
         if variant.architecture == "gastric_cnn":
             # From zero, all weights take one sign, and the other class is learnt by switching every ReLU off.
             cast(TileVote, net.head.net).head.reset_parameters()
@@ -186,7 +198,7 @@ class FinetunedTask:
                 yield losses(batch, pixels)
 
     @torch.inference_mode()
-    def validate(self, model: nn.Module, variant: Variant) -> dict[str, float]:
+    def validate(self, model: nn.Module, variant: Variant) -> Checked:
         batches = torch.arange(len(self.data.val)).split(_VALIDATION_BATCH)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             features = [

@@ -7,6 +7,7 @@ import numpy as np
 from histoflow.errors import HistoflowError
 from histoflow.features.bags import Bag, tile_side
 from histoflow.inference.answers import Answer, Answers
+from histoflow.inference.cautions import threshold_basis
 from histoflow.inference.explanation import usual_class
 from histoflow.inference.model import Case, Model
 from histoflow.inference.scoring import CohortPredictions
@@ -77,9 +78,13 @@ def _section(model: Model, place: int, answer: Answer) -> Section:
     target, values = model.config.targets[place], answer.values[0]
     coverage = f"{model.config.coverage(place):.0%}"
     if target.event:
-        note = f"A hazard ratio of {np.exp(min(values[0], 700)):.3g} against the median training patient."
+        notes = [f"A hazard ratio of {np.exp(min(values[0], 700)):.3g} against the median training patient."]
+        if answer.survival is not None:
+            chances = zip(target.times, answer.survival[0], strict=True)
+            at_times = ", ".join(f"{percent(chance)} at {time:g}" for time, chance in chances)
+            notes.append(f"Chance of no event by each time: {at_times}.")
         return Section(
-            title=f"Survival ({target.name})", headline=f"{'high' if values[0] > 0 else 'low'} risk", notes=[note]
+            title=f"Survival ({target.name})", headline=f"{'high' if values[0] > 0 else 'low'} risk", notes=notes
         )
     if answer.sets is None or answer.called is None:
         ends = np.asarray(answer.bounds)[0]
@@ -89,8 +94,8 @@ def _section(model: Model, place: int, answer: Answer) -> Section:
     called, kept, order = int(answer.called[0]), answer.sets[0], ranked_classes(values)
     names = ", ".join(target.classes[number] for number in order if kept[number])
     notes = [f"{coverage} prediction set: {names}." + " Nothing is ruled out." * bool(kept.all())]
-    if called != order[0]:
-        threshold = percent(model.config.threshold(place))
-        notes.append(f"{target.classes[1]} is called from {threshold}, its share of the training patients.")
+    if len(target.classes) == 2:
+        basis = threshold_basis(target, model.config.operating_point(place))
+        notes.append(f"{target.classes[1]} is called from {percent(model.config.threshold(place))}, {basis}.")
     bars = [Bar(name=target.classes[number], share=values[number], marked=kept[number]) for number in order]
     return Section(title=target.name, headline=target.classes[called], bars=bars, mark="in set", notes=notes)

@@ -49,6 +49,9 @@ def _index(row: Mapping[str, Any]) -> Section:
         f"{row['til_tiles']:,} of {row['lesion_tiles']:,} lesion tiles. "
         f"Without isolated tiles: {row['til_index_no_isolated']:.1f}.",
     ]
+    if row.get("til_index_corrected") is not None:
+        value, low, high = (row[f"til_index_corrected{end}"] for end in ("", "_ci_low", "_ci_high"))
+        notes.append(f"Corrected for the model's errors on single tiles: {value:.1f} ({low:.1f} to {high:.1f}).")
     return Section(title="TIL index", headline=f"{row['til_index']:.1f}", notes=notes)
 
 

@@ -20,7 +20,7 @@ from histoflow.inference.predictions import Predictions
 from histoflow.slides.outline_geometry import covered_shares
 from histoflow.slides.outlines import TUMOUR, class_areas
 from histoflow.slides.regions import Ground, OutlineFolder
-from histoflow.stats.bootstrap import estimate, resample_mean
+from histoflow.stats.metric_intervals import mean_estimate
 from histoflow.workflows.results import Findings
 from histoflow.workflows.scoring import case_of
 
@@ -112,5 +112,8 @@ def _with(findings: Findings, file: str, rows: Sequence[Mapping], values: Mappin
     assert findings.predictions
     owners = dict(zip((part := findings.predictions.parts[0]).patient_ids, part.owners, strict=True))
     ids = [owners[row["patient_id"]] for row in rows]
-    scores = {name: estimate(resample_mean(np.array(own, float), ids)) for name, own in values.items()}
+    scores = {
+        name: mean_estimate(np.array(own), ids, (1, 5) if name.endswith("attention_score") else (0, 1))
+        for name, own in values.items()
+    }
     return replace(findings, scores={**findings.scores, **scores}, tables={**findings.tables, file: rows})

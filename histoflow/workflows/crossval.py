@@ -17,6 +17,7 @@ def crossval(
     time: options.Time = None,
     event: options.Event = None,
     event_value: options.EventValue = None,
+    times: options.Times = (),
     covariates: options.Covariates = (),
     model: options.ModelName = "committee",
     trials: options.Trials = 0,
@@ -26,6 +27,8 @@ def crossval(
     group: options.Group = None,
     by: options.By = (),
     positive: options.Positive = None,
+    sensitivity: options.Sensitivity = None,
+    specificity: options.Specificity = None,
     merge_rare: options.MergeRare = 0,
     numeric: options.Numeric = (),
     categorical: options.Categorical = (),
@@ -45,11 +48,13 @@ def crossval(
     """
     from histoflow.cohorts.question import Asked, survival_target
     from histoflow.cohorts.splits import fold_cohort
+    from histoflow.stats.operating_point import Request
     from histoflow.training.variants import load_variant
     from histoflow.workflows.inputs import read_bagged
     from histoflow.workflows.result_files import scores_output
 
     check_model_name(name)
+    request = Request.of(sensitivity, specificity)
     variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
     source = table_options.table_source(table, join, column, sheet)
     data = read_bagged(source, as_paths(features))
@@ -57,10 +62,12 @@ def crossval(
         Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
     )
     cohort, splits = fold_cohort(cohort, folds, seed)
+    question = question.with_times(cohort.patients, as_words(times))
     output = scores_output(out, source.paths, "folds.csv")
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.jobs import open_problem, run_crossval
 
-    with open_problem(data, cohort, question, variant, trials, seed, Placement(device, jobs, ray)) as problem:
+    placement = Placement(device, jobs, ray)
+    with open_problem(data, cohort, question, variant, trials, seed, placement, request) as problem:
         return run_crossval(problem, cohort, splits, model=model, name=name, by=as_words(by), out=output)

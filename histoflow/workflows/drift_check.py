@@ -10,7 +10,7 @@ from histoflow.inference.config import Input
 from histoflow.inference.drift import Reference, Summary, drift_tests
 from histoflow.inference.model import Case, Model
 from histoflow.reports.files import flat_metrics
-from histoflow.stats.bootstrap import estimate, resample_mean
+from histoflow.stats.metric_intervals import mean_estimate
 from histoflow.stats.novelty import FALSE_ALARMS
 from histoflow.stats.two_samples import LEAST_POINTS
 from histoflow.tracking.models import Located
@@ -42,7 +42,7 @@ def run_drift(model: Model, located: Located, cases: Cases, out: SheetFile | Non
         if len(flags) < LEAST_POINTS:  # the failures say why
             return {}
         tests = drift_tests(trained, new)
-        rate = estimate(resample_mean(np.array(list(flags.values())), list(flags)))
+        rate = mean_estimate(np.array(list(flags.values())), list(flags))
         result: Result = {"patients": len(flags), "drift": tests, "metrics": flat_metrics({"ood_rate": rate})}
         return result | {"drifted": any(row["drifted"] for row in tests), "findings": _findings(tests)}
 

@@ -11,17 +11,20 @@ from histoflow.files import digest_of
 from histoflow.inference.answers import combined
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.ensemble import Placed, combine
+from histoflow.inference.ensemble_calibration import calibrated_ensemble
 from histoflow.inference.held_out import HeldOut
+from histoflow.inference.model import Model
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.inference.storage import load_model
+from histoflow.inference.validation import Validation, mean_validation
 from histoflow.progress import say
 from histoflow.tracking.models import Located
 from histoflow.tracking.runs import job_run
-from histoflow.tracking.seen import Seen, read_held_out, read_seen
+from histoflow.tracking.seen import Seen, read_held_out, read_seen, read_validation
 from histoflow.tracking.store import open_store
 from histoflow.workflows.options import PathLike, Result
 from histoflow.workflows.result_files import scores_output
-from histoflow.workflows.results import Findings, describe_task, publish_findings, publish_model
+from histoflow.workflows.results import Findings, describe_calibration, describe_task, publish_findings, publish_model
 
 
 def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) -> Result:
@@ -35,6 +38,7 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
         seen = [read_seen(store, model.config.training_runs) or [] for model in models]
         model = combine(models, lambda first, second: _same_features(seen, first, second))
         model.config = model.config.model_copy(update={"member_uris": [member.portable_uri for member in members]})
+        model = _calibrated(model, [read_validation(store, each.config.training_runs) for each in models])
         shared = _shared_test([read_held_out(store, member.model_id) for member in members], model.config)
         with job_run(store, f"ensemble {name}", [member.model_id for member in members], registers=True) as run:
             run.log_params("job", {"command": "ensemble", "members": " ".join(uris)})
@@ -48,8 +52,19 @@ def run_ensemble(members: Sequence[Located], name: str, out: PathLike | None) ->
                 result["patients"] = len(set(held_out.patients))
             else:
                 say("The members share no test set, so there are no scores; use `evaluate` on a held-out cohort")
-            result |= publish_findings(run, findings, output)
+            result |= describe_calibration(model.config) | publish_findings(run, findings, output)
             return result | publish_model(run, model, name, result["metrics"], dataset, held_out)
+
+
+def _calibrated(model: Model, members: Sequence[Validation | None]) -> Model:
+    """On the members' shared validation patients, if those are at least half of the smallest member's."""
+    known = [each for each in members if each]
+    if len(known) == len(members):
+        shared = mean_validation(known, len(known))
+        if all(2 * len(own) >= min(len(each.targets[k]) for each in known) for k, own in enumerate(shared.targets)):
+            return calibrated_ensemble(model, shared)
+    say("The members share too few validation patients, so the ensemble keeps their own calibrations and sets")
+    return model
 
 
 def _shared_test(records: list[list[HeldOut]], config: ModelConfig) -> tuple[HeldOut, CohortPredictions] | None:
@@ -57,8 +72,18 @@ def _shared_test(records: list[list[HeldOut]], config: ModelConfig) -> tuple[Hel
     tests = [record for own in records for record in own if record.kind == "test split"]
     if len(tests) < len(records) or len(set(map(_digest, tests))) > 1:
         return None
-    first, thresholds = tests[0], [config.threshold(place) for place in range(len(config.targets))]
-    answers = combined([test.as_answers() for test in tests], [1] * len(tests), thresholds)
+    first, members = tests[0], [test.as_answers() for test in tests]
+    # The new ensemble holds an earlier one's members, and not that one's own calibration, sets or times.
+    nested = any(own.members_mean is not None for each in members for own in each.targets)
+    if (nested and not config.calibrations) or any(
+        test.targets[-1].times != config.targets[-1].times for test in tests
+    ):
+        return None
+    for each in members:
+        each.targets[:] = [
+            own if own.members_mean is None else own._replace(values=own.members_mean) for own in each.targets
+        ]
+    answers = combined(members, [1] * len(tests), config)
     if first.by_slide:
         found = CohortPredictions.of(config, first.cases, answers, first.labels, {SAME_PATIENT: first.patients})
     else:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,23 +14,40 @@ from histoflow.cohorts.bagset import BagSet
 from histoflow.cohorts.cohort import Patient, slides_of
 from histoflow.cohorts.question import Question
 from histoflow.cohorts.splits import Split
-from histoflow.errors import HistoflowError
+from histoflow.errors import HistoflowError, listed
 from histoflow.features.folder import recipe_file
+from histoflow.inference.answers import calibrated
 from histoflow.inference.config import Input, Member, ModelConfig
 from histoflow.inference.ensemble import combine, unused_name
+from histoflow.inference.ensemble_calibration import calibrated_ensemble
 from histoflow.inference.model import Fitted, Model
+from histoflow.inference.validation import Validated, Validation, case_name, mean_validation
 from histoflow.nets.predictor import Predictor, network_class
 from histoflow.progress import say
 from histoflow.spread.workers import Workers
-from histoflow.stats.calibration import Calibration, RiskCut, Scaling, conformal_quantile
+from histoflow.stats.calibration import Calibration, Scaling, Spread
+from histoflow.stats.operating_point import Request
 from histoflow.tracking.runs import Run
 from histoflow.tracking.seen import Seen
 from histoflow.training.bag_task import BagTask
 from histoflow.training.committee import described, fold_tasks, joined
 from histoflow.training.fitter import Fitter
-from histoflow.training.settling import set_vote_thresholds, settle
+from histoflow.training.loop import Fit
+from histoflow.training.settling import calibrate, novelty_of, set_vote_thresholds
 from histoflow.training.variants import Variant
 from histoflow.workflows.tuning import best_values, watched_fit
+
+
+class Trained(NamedTuple):
+    model: Model
+    validation: Validation
+
+
+def as_ensemble(members: Sequence[Trained], least: int) -> Trained:
+    """Calibrated on the patients whom at least this many of the members held out."""
+    model = combine([member.model for member in members], lambda first, second: first[1].name == second[1].name)
+    validation = mean_validation([member.validation for member in members], least)
+    return Trained(calibrated_ensemble(model, validation), validation)
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,7 @@ class Problem:
     seed: int
     device: torch.device
     workers: Workers
+    request: Request | None = None
 
     @property
     def identity(self) -> list[Any]:
@@ -56,16 +74,15 @@ class Problem:
             self.seed,
         ]
 
-    def fit(self, split: Split, run: Run, label: str) -> Model:
+    def fit(self, split: Split, run: Run, label: str) -> Trained:
         """A model for each folder of bags, and their ensemble if there are several."""
         several = len(self.bags) > 1
 
-        def fit_member(name: str) -> Model:
+        def fit_member(name: str) -> Trained:
             with run.child(name) if several else nullcontext(run) as member_run:
                 return self._fit_member(name, split, member_run, f"{label} {name}" if several else label)
 
-        members = self.workers.each(fit_member, self.bags)
-        return combine(members, lambda first, second: first[1].name == second[1].name)
+        return as_ensemble(self.workers.each(fit_member, self.bags), len(self.bags))
 
     def seen(self, patients: Sequence[Patient]) -> Seen:
         digests = {name: {s: bags.digests[s] for s in slides_of(patients)} for name, bags in self.bags.items()}
@@ -73,7 +90,7 @@ class Problem:
         unnamed = {target.name: target.unnamed for target in self.question.targets if target.unnamed}
         return Seen(patients=owners, bag_digests=digests, unnamed_labels=unnamed)
 
-    def _fit_member(self, name: str, split: Split, run: Run, label: str) -> Model:
+    def _fit_member(self, name: str, split: Split, run: Run, label: str) -> Trained:
         bags = self.bags[name]
         with_positions = not bags.file_without_coords and network_class(self.variant.architecture).uses_positions
         task = BagTask(bags, split.train, split.val, self.question, with_positions)
@@ -83,41 +100,51 @@ class Problem:
             fold_tasks(task, self.variant.training.inner_folds, self.seed),
         )
 
-        def fit_fold(number: int) -> Predictor:
+        def fit_fold(number: int) -> Fit:
             own = replace(fitter, task=tasks[number], seed=(self.seed + number) % 2**32)
             title = f"{label} member {number + 1}" if len(tasks) > 1 else label + " best trial" * bool(self.trials)
-            predictor = cast(Predictor, watched_fit(own, values, run, title, number).model)
-            set_vote_thresholds(tasks[number], predictor)
-            return predictor
+            fit = watched_fit(own, values, run, title, number)
+            set_vote_thresholds(tasks[number], cast(Predictor, fit.model))
+            return fit
 
         variant = self.variant.with_values(values)
         task, predictor, outputs = joined(tasks, self.workers.each(fit_fold, range(len(tasks))))
-        calibrations, novelty = settle(task, predictor, outputs, variant.training.coverage)
+        calibrations = calibrate(task, predictor, outputs, variant.training.coverage, self.request)
         for target, own in zip(self.question.targets, calibrations, strict=True):
-            say_if_too_few(f"{label}, {target.name}", own)
+            say_if_too_few(f"{label}, {target.name}", own, target.classes)
         member = Member(
             input=name,
             **described(variant, len(tasks)),
             with_positions=with_positions,
             covariates=task.covariates,
             calibrations=calibrations,
+            calibrated_apart=True,
         )
         own_input = Input(
             name=name, width=bags.width, recipe=bags.recipe, encoder=bags.encoder, full_precision=bags.full_precision
         )
         config = ModelConfig(targets=list(self.question.targets), inputs=[own_input], members=[member])
-        return Model(config, [Fitted(predictor, novelty)], {})
+        model = Model(config, [Fitted(predictor, novelty_of(task, predictor))], {})
+        return Trained(model, _validation(task, outputs, calibrations))
 
 
-def say_if_too_few(label: str, calibration: Scaling) -> None:
-    if (
-        not isinstance(calibration, RiskCut)
-        and conformal_quantile(np.zeros(calibration.cases), calibration.coverage) is None
-    ):
-        result = (
-            "every prediction set holds all classes" if isinstance(calibration, Calibration) else "there is no interval"
-        )
-        say(f"{label}: {calibration.cases} validation cases are too few for conformal prediction, so {result}")
+def _validation(task: BagTask, outputs: Sequence[np.ndarray], calibrations: Sequence[Scaling]) -> Validation:
+    targets = []
+    for objective, own, calibration in zip(task.objectives, outputs, calibrations, strict=True):
+        rows = zip(task.val, objective.val_truth, calibrated(own, calibration).values, strict=True)
+        known = (row for row in rows if not np.isnan(row[1]).any())
+        targets.append({case_name(patient): Validated(tuple(truth), tuple(values)) for patient, truth, values in known})
+    return Validation(targets=targets)
+
+
+def say_if_too_few(label: str, calibration: Scaling, classes: Sequence[str]) -> None:
+    start = f"{label}: the validation cases are too few for conformal prediction"
+    if isinstance(calibration, Spread) and calibration.margin is None:
+        say(f"{start}, so there is no interval")
+    if isinstance(calibration, Calibration):
+        limits = np.broadcast_to(calibration.least_probability, len(classes))
+        if always := [name for name, limit in zip(classes, limits, strict=True) if not limit]:
+            say(f"{start}, so every prediction set holds {listed(always)}")
 
 
 def named_inputs(bags: Mapping[Path, BagSet]) -> dict[str, BagSet]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histoflow.cohorts.bagset import CACHE_BYTES, BagSet
+from histoflow.cohorts.bands import banded
 from histoflow.cohorts.cohort import Cohort, Patient, join_cohort, slides_of
 from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.question import Asked, Question, read_question, site_columns
@@ -62,7 +63,8 @@ def assignment_rows(
     table, names = cohort.table, [name for target in question.targets for name in target.cells(None)]
     copied = [*site_columns(table, question), *filter(table.sheet.has, [SAME_PATIENT]), *table.columns(also)]
     taken = set(map(column_key, ("slide_id", "patient_id", column, *names, *(c.name for c in question.covariates))))
-    others = {column_key(name): (name, table.subgroups(name)) for name in copied if column_key(name) not in taken}
+    values_of = {name: banded(table, name) if name in table.columns(also) else table.subgroups(name) for name in copied}
+    others = {column_key(name): (name, own) for name, own in values_of.items() if column_key(name) not in taken}
     return [
         {"slide_id": slide, "patient_id": patient.id}
         | {

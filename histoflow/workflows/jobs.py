@@ -9,8 +9,8 @@ from histoflow.cohorts.cohort import Cohort, Patient, patient_count
 from histoflow.cohorts.question import Question
 from histoflow.cohorts.splits import Split
 from histoflow.inference.answers import Answers
+from histoflow.inference.cautions import unsupported_request
 from histoflow.inference.drift import reference_of
-from histoflow.inference.ensemble import combine
 from histoflow.inference.model import Model
 from histoflow.inference.shortcuts import find_shortcuts
 from histoflow.nets.predictor import Predictor
@@ -18,12 +18,13 @@ from histoflow.outputs import Output
 from histoflow.progress import say
 from histoflow.reports.files import flat_metrics
 from histoflow.spread.placement import Placement
+from histoflow.stats.operating_point import Request
 from histoflow.tracking.reference import log_reference
 from histoflow.tracking.runs import Dataset, Run, job_run
-from histoflow.tracking.seen import log_seen
+from histoflow.tracking.seen import log_seen, log_validation
 from histoflow.tracking.store import open_store
 from histoflow.training.variants import Variant
-from histoflow.workflows.fitting import Problem, named_inputs, recipe_files
+from histoflow.workflows.fitting import Problem, Trained, as_ensemble, named_inputs, recipe_files
 from histoflow.workflows.inputs import Bagged, assignment_rows, cohort_digest, report_exclusions
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings, describe_calibration, describe_task, publish_findings, publish_model
@@ -32,16 +33,25 @@ from histoflow.workflows.scoring import answers_for, held_out_of, patch_scores, 
 
 @contextmanager
 def open_problem(
-    data: Bagged, cohort: Cohort, question: Question, variant: Variant, trials: int, seed: int, placement: Placement
+    data: Bagged,
+    cohort: Cohort,
+    question: Question,
+    variant: Variant,
+    trials: int,
+    seed: int,
+    placement: Placement,
+    request: Request | None,
 ) -> Iterator[Problem]:
     device, classes = placement.own_device, [len(target.classes) for target in question.targets]
+    if request:
+        question.require_two_classes(request.measure)
     # Refuses bad settings before a run is made.
     Predictor(variant.architecture, 1, classes, variant.network, len(question.covariates))
     if 0 in classes:
         variant = variant.with_values({"stop_on": "loss"})
     with placement.workers() as workers:
         bags = named_inputs(data.load_bags(cohort.patients))
-        yield Problem(question, bags, variant, trials, seed, device, workers)
+        yield Problem(question, bags, variant, trials, seed, device, workers, request)
 
 
 def run_training(
@@ -52,7 +62,8 @@ def run_training(
     with _job("train", problem, cohort, parts, model, name) as (run, dataset, result):
         result["patients"] = {part: patient_count(patients) for part, patients in split.parts().items()}
         run.log_params("patients", result["patients"])
-        fitted = problem.fit(split, run, Path(model).stem)
+        trained = problem.fit(split, run, Path(model).stem)
+        fitted = trained.model
         tables = {"split.csv": assignment_rows(cohort, question, "split", parts, by)}
         shortcuts, predictions, scores = find_shortcuts(cohort, question), None, {}
         if split.test:
@@ -63,7 +74,8 @@ def run_training(
             say("The split has no test patients, so there are no scores; use `evaluate` on a held-out cohort")
         findings = Findings(predictions, scores, tables, shortcuts, question.group)
         result |= describe_calibration(fitted.config) | publish_findings(run, findings, out)
-        complete = _complete(fitted, problem, split.train + split.val, run)
+        result["cautions"] = list(dict.fromkeys([*result["cautions"], *_unsupported([fitted])]))
+        complete = _complete(trained, problem, split.train + split.val, run)
         held_out = held_out_of("test split", findings, cohort, split.test, question, by)
         return result | publish_model(run, complete, name, result["metrics"], dataset, held_out)
 
@@ -84,26 +96,28 @@ def run_crossval(
         result |= {"patients": patient_count(cohort.patients)}
         run.log_params("patients", {"all": result["patients"], "folds": len(splits)})
 
-        def run_fold(fold: str) -> tuple[Model, list[Answers], Result]:
+        def run_fold(fold: str) -> tuple[Trained, list[Answers], Result]:
             with run.child(f"fold {fold}") as child:
-                fitted = problem.fit(splits[fold], child, f"{Path(model).stem} fold {fold}")
-                found = answers_for(fitted, problem.bags, splits[fold].test)
-                metrics = flat_metrics(predictions_for(fitted, splits[fold].test, found, {}).scores())
-                child.log_metrics(metrics)
-            return fitted, found, {"patients": patient_count(splits[fold].test), "metrics": metrics}
+                trained = problem.fit(splits[fold], child, f"{Path(model).stem} fold {fold}")
+                found = answers_for(trained.model, problem.bags, splits[fold].test)
+                own = predictions_for(trained.model, splits[fold].test, found, {})
+                child.log_metrics(metrics := flat_metrics(own.scores()) | own.thresholds())
+            return trained, found, {"patients": patient_count(splits[fold].test), "metrics": metrics}
 
         models, by_fold, summaries = zip(*problem.workers.each(run_fold, splits), strict=True)
+        ensemble = as_ensemble(models, 1)
         result["folds"] = dict(zip(splits, summaries, strict=True))
         answers = dict(zip(folds, chain.from_iterable(by_fold), strict=True))
-        pooled = predictions_for(models[0], cohort.patients, [answers[p.id] for p in cohort.patients], details)
+        pooled = predictions_for(ensemble.model, cohort.patients, [answers[p.id] for p in cohort.patients], details)
         tables = {"folds.csv": assignment_rows(cohort, question, "fold", folds, by)}
-        scores = pooled.fold_mean_scores() | pooled.scores()
+        scores = pooled.scores(by_fold=True)
         findings = Findings(pooled, scores, tables, find_shortcuts(cohort, question), question.group)
         result |= publish_findings(run, findings, out)
+        if not any(_unsupported([ensemble.model])):
+            result["cautions"] += [f"In a fold: {each}" for each in _unsupported([each.model for each in models])]
         if name is None:
             run.log_metrics(result["metrics"], dataset=dataset)
             return result
-        ensemble = combine(models, lambda first, second: first[1].name == second[1].name)
         complete = _complete(ensemble, problem, cohort.patients, run)
         held_out = held_out_of("cross-validation", findings, cohort, cohort.patients, question, by)
         return result | publish_model(run, complete, name, result["metrics"], dataset, held_out)
@@ -117,7 +131,7 @@ def _job(
     task = describe_task(problem.question.targets, problem.question.covariates)
     title = f"{kind} {name or ','.join(target.name for target in problem.question.targets)} ({Path(model).stem})"
     result = task | {"excluded": report_exclusions(cohort.excluded)}
-    identity = [kind, digest, assignment, problem.identity]
+    identity = [kind, digest, assignment, problem.identity, str(problem.request)]
     with open_store() as store, job_run(store, title, identity, registers=bool(name)) as run:
         settings = {
             "command": kind,
@@ -126,7 +140,7 @@ def _job(
             "seed": problem.seed,
             "device": problem.device,
         }
-        run.log_params("job", settings)
+        run.log_params("job", settings | ({problem.request.measure: problem.request.value} if problem.request else {}))
         run.log_params("data", task | {"digest": digest, "group": problem.question.group})
         run.log_params(
             "features", {input_name: bags.recipe or "no recipe" for input_name, bags in problem.bags.items()}
@@ -136,9 +150,19 @@ def _job(
         yield run, run.log_dataset(cohort.table.path, digest, "training"), result
 
 
-def _complete(fitted: Model, problem: Problem, seen: Sequence[Patient], run: Run) -> Model:
+def _unsupported(models: Sequence[Model]) -> Iterator[str]:
+    """For each target, of the model that had the fewest validation patients for the requested threshold."""
+    for place, target in enumerate(models[0].config.targets):
+        points = [point for model in models if (point := model.config.operating_point(place))]
+        short = [point for point in points if point.supported is not None]
+        yield from unsupported_request(target, min(short, key=lambda point: point.supported or 0, default=None))
+
+
+def _complete(trained: Trained, problem: Problem, seen: Sequence[Patient], run: Run) -> Model:
     """The model with its backbones, and tied to the run that lists whom it saw."""
+    fitted = trained.model
     log_seen(run, problem.seen(seen))
+    log_validation(run, trained.validation)
     log_reference(run, [reference_of(name, bags, seen) for name, bags in problem.bags.items()])
     config = fitted.config.model_copy(update={"training_runs": [run.id]})
     return Model(config, fitted.fitted, recipe_files(problem.bags, run.scratch))

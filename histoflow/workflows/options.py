@@ -25,10 +25,11 @@ Time = Annotated[
 ]
 Event = Annotated[str | None, "for survival: the column that says whether the event happened"]
 EventValue = Annotated[str | None, "the value that means the event, if that is not plain"]
+Times = Annotated[Words, "for survival: when to give its probability, as in 365,1095 (default: 1, 3 and 5 years)"]
 Covariates = Annotated[Words, "columns that the model takes beside the slides, as in age,sex"]
 Group = Annotated[str | None, "a column, such as site, whose patients stay on one side of every split"]
-By = Annotated[Words, "also score each value of these columns, such as cohort or specimen"]
-MergeRare = Annotated[int, Ge(0), "classes with fewer patients than this in any cohort become 'others'"]
+By = Annotated[Words, "also score each value of these columns, such as cohort, or each band of a number"]
+MergeRare = Annotated[int, Ge(0), "classes with fewer patients than this become 'others'"]
 Numeric = Annotated[Words, "read these targets as numbers, though they have few values"]
 Categorical = Annotated[Words, "read these targets or covariates as classes, though they are numbers"]
 ModelName = Annotated[
@@ -38,6 +39,9 @@ Trials = Annotated[int, Ge(0), "Optuna trials; 0 trains once with the model's ow
 Name = Annotated[str | None, "register the result as a new version of this model"]
 OutFolder = Annotated[PathLike | None, "also write predictions, metrics and plots to this folder"]
 Positive = Annotated[str | None, "which of two classes counts as positive"]
+_SHARE = Interval(gt=0, lt=1)
+Sensitivity = Annotated[float | None, _SHARE, "of two classes: set the threshold to find this share of the positives"]
+Specificity = Annotated[float | None, _SHARE, "of two classes: set the threshold to clear this share of the negatives"]
 Settings = Annotated[Words, "fix a model setting, as in max_epochs=20; repeatable"]
 SEEDS = Interval(ge=0, lt=2**32)
 Seed = Annotated[int, SEEDS, "seeds the split, the weights and the search"]

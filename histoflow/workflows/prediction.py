@@ -56,14 +56,14 @@ def predict_patients(
             raise HistoflowError(f"{cases.table and cases.table.path}: patient {patient}: {error}") from None
         return predict_one(patient, covariates[patient])
 
-    (found, failures), rows = _each(list(cases.patients), checked), []
+    (found, failures), rows, thresholds = _each(list(cases.patients), checked), [], {}
     if found:
         details: dict[str, Sequence[Any]] = {"slide_id": [";".join(cases.patients[patient]) for patient in found]}
         details |= {"imputed": [imputed[patient] for patient in found]} if model.config.covariates else {}
         columns = [None if own is None else [own.get(patient) for patient in found] for own in labels]
         predictions = CohortPredictions.of(model.config, list(found), stacked(list(found.values())), columns, details)
-        rows = predictions.rows()
-    return _unless_failed(_written(rows, located, write) | {"excluded": excluded} | finish(), failures)
+        rows, thresholds = predictions.rows(), predictions.thresholds()
+    return _unless_failed(_written(rows, located, write) | thresholds | {"excluded": excluded} | finish(), failures)
 
 
 def run_tile_prediction(model: Model, located: Located, paths: list[Path], out: SheetFile) -> Result:

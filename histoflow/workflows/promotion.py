@@ -4,10 +4,11 @@ from pathlib import Path
 
 from histoflow.errors import HistoflowError, ReportedError, listed
 from histoflow.files import digest_of
-from histoflow.inference.gates import Incumbent, Verdict, judge
+from histoflow.inference.gates import Incumbent, judge
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.kinds import check_any
 from histoflow.inference.policy import Gates, read_gates
+from histoflow.inference.verdicts import Verdict
 from histoflow.progress import say
 from histoflow.tracking.history import Aliases, History, Move
 from histoflow.tracking.models import locate_model

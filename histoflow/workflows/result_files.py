@@ -10,7 +10,7 @@ from histoflow.outputs.unrecorded import LIST_OF_SCORES
 from histoflow.workflows.options import PathLike, check_out_name
 
 _PLOTS = ("roc", "precision_recall", "confusion", "reliability", "estimates", "kaplan_meier")
-_SCORE_FILES = ("predictions.csv", "metrics.json", "subgroups.csv", "shortcuts.csv", "risk_groups.csv")
+_SCORE_FILES = ("predictions.csv", "metrics.json", "subgroups.csv", "shortcuts.csv", "risk_groups.csv", "survival.csv")
 
 
 def scores_output(out: PathLike | None, inputs: Iterable[Path], *own_files: str) -> Output | None:

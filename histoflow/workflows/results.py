@@ -10,6 +10,7 @@ from typing import Any
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.targets import Target
 from histoflow.files import write_json
+from histoflow.inference.cautions import held_out_cautions
 from histoflow.inference.config import ModelConfig
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.kinds import AnyModel, takes
@@ -26,7 +27,7 @@ from histoflow.tracking.registry import register
 from histoflow.tracking.runs import Dataset, Run, safe_key
 from histoflow.tracking.seen import log_held_out
 from histoflow.workflows.options import Result
-from histoflow.workflows.scoring import subgroup_scores
+from histoflow.workflows.scoring import subgroup_scores, survival_rows
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,15 @@ def publish_model(
 def publish_findings(run: Run, findings: Findings, out: Output | None, *, tsne: bool = False) -> Result:
     metrics, tables = flat_metrics(findings.scores), {**findings.tables, "shortcuts.csv": findings.shortcuts}
     result: Result = {}
-    if findings.predictions:
-        tables["predictions.csv"] = findings.predictions.rows()
-        if subgroups := subgroup_scores(findings.predictions):
+    cautions: list[str] = []
+    if cohort := findings.predictions:
+        metrics |= cohort.thresholds()
+        for part in cohort.labelled_parts():
+            cautions += held_out_cautions(part, cohort.scores_of(part, findings.scores))
+        if survival := survival_rows(cohort):
+            result["survival"] = tables["survival.csv"] = survival
+        tables["predictions.csv"] = cohort.rows()
+        if subgroups := subgroup_scores(cohort):
             result["subgroups"] = subgroups
             tables["subgroups.csv"] = [
                 {"subgroup": name, "patients": own["patients"], **own["metrics"]} for name, own in subgroups.items()
@@ -86,6 +93,9 @@ def publish_findings(run: Run, findings: Findings, out: Output | None, *, tsne: 
     result["findings"] = [shortcut_sentence(row, findings.group) for row in findings.shortcuts if row["flagged"]]
     if result["findings"]:
         run.set_tag("histoflow.shortcuts", " ".join(result["findings"])[:4000])
+    if cautions:
+        run.set_tag("histoflow.cautions", " ".join(cautions)[:4000])
+    result["cautions"] = cautions
     return result | {"run_id": run.id} | ({"out": str(out.folder)} if out else {})
 
 
@@ -105,12 +115,11 @@ def describe_task(targets: Sequence[Target], covariates: Sequence[Covariate] = (
 
 
 def describe_calibration(config: ModelConfig) -> Result:
-    """Of a single model; an ensemble's members each have their own."""
-    if len(config.members) > 1:
-        return {}
+    """Of a single model, or of an ensemble as a whole."""
     rows = []
-    for target, own in zip(config.targets, config.members[0].calibrations, strict=True):
-        if isinstance(own, RiskCut):
+    for place, target in enumerate(config.targets):
+        own, *others = config.scalings(place)
+        if others or isinstance(own, RiskCut):
             continue
         rows.append({"target": target.name, "validation_cases": own.cases, "coverage": own.coverage})
         rows[-1] |= {"temperature": getattr(own, "temperature", None)}

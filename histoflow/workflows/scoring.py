@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from histoflow.cohorts.bagset import BagSet
+from histoflow.cohorts.bands import banded
 from histoflow.cohorts.cohort import Cohort, Patient
 from histoflow.cohorts.joining import SAME_PATIENT
 from histoflow.cohorts.question import Question, site_columns
@@ -52,7 +53,7 @@ def predictions_for(
 def read_subgroups(table: Table, by: Sequence[str]) -> dict[str, dict[str, str]]:
     """By the name of the column in the predictions: `subgroup`, or `subgroup_<column>` if there are several."""
     names = table.columns(by)
-    return {"subgroup" + f"_{name}" * (len(names) > 1): table.subgroups(name) for name in names}
+    return {"subgroup" + f"_{name}" * (len(names) > 1): banded(table, name) for name in names}
 
 
 def held_out_of(
@@ -63,7 +64,11 @@ def held_out_of(
         return None
     table = cohort.table
     names = [*site_columns(table, question), *table.columns(by), *["cohort"] * table.sheet.has("cohort")]
-    columns = {name: table.subgroups(name) for name in names if name not in {each.name for each in question.targets}}
+    columns = {
+        name: (banded(table, name) if name in table.columns(by) else table.subgroups(name))
+        for name in names
+        if name not in {each.name for each in question.targets}
+    }
     return HeldOut.of(
         findings.predictions,
         kind=kind,
@@ -79,8 +84,24 @@ def subgroup_scores(predictions: CohortPredictions) -> dict[str, Result]:
     for column in (name for name in predictions.parts[0].details if name.startswith("subgroup")):
         for value, group in predictions.grouped_by(column).items():
             name = value if column == "subgroup" else f"{column.removeprefix('subgroup_')}: {value}"
-            found[name] = {"patients": group.parts[0].patient_count, "metrics": flat_metrics(group.scores())}
+            found[name] = {
+                "patients": group.parts[0].patient_count,
+                "metrics": flat_metrics(group.scores()) | group.thresholds(),
+            }
     return found
+
+
+def survival_rows(cohort: CohortPredictions) -> list[Result]:
+    """Mean predicted survival at each of the model's times, beside Kaplan and Meier's estimate."""
+    rows = []
+    for part in cohort.labelled_parts():
+        if part.answer.survival is not None:
+            from histoflow.stats.kaplan_meier import Curve  # lifelines takes a second to import
+
+            curve = Curve.of(part.truth[:, 0], part.truth[:, 1] > 0)
+            for time, predicted in zip(part.target.times, part.answer.survival.mean(axis=0).tolist(), strict=True):
+                rows.append({"time": time, "predicted": predicted} | flat_metrics({"observed": curve.at(time)}))
+    return rows
 
 
 def patch_scores(model: Model, bags: Mapping[str, BagSet], patients: Sequence[Patient]) -> dict[str, Estimate]:

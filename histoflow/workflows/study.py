@@ -23,6 +23,8 @@ def study(
     detector: Annotated[str | None, "a trained detector's URI, in place of training one"] = None,
     target: options.Targets = (),
     covariates: options.Covariates = (),
+    sensitivity: options.Sensitivity = None,
+    specificity: options.Specificity = None,
     group: options.Group = None,
     by: options.By = (),
     outlines: Annotated[
@@ -57,6 +59,8 @@ def study(
         "features": features and [path.absolute() for path in as_paths(features)],
         "target": as_words(target),
         "covariates": as_words(covariates),
+        "sensitivity": sensitivity,
+        "specificity": specificity,
         "group": group,
         "by": as_words(by),
         "outlines": outlines and Path(outlines).absolute(),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
+from histoflow.cohorts.bands import banded
 from histoflow.cohorts.labels import order_classes
 from histoflow.cohorts.outlined import areas_of_class
 from histoflow.errors import HistoflowError
@@ -21,8 +22,8 @@ from histoflow.reports.til_plots import save_index_against, save_index_by_group
 from histoflow.slides.outlines import class_areas
 from histoflow.slides.regions import Ground, OutlineFolder
 from histoflow.slides.slide import Slide
-from histoflow.stats.bootstrap import estimate, resample_mean
 from histoflow.stats.groups import correlation, kruskal_and_tukey
+from histoflow.stats.metric_intervals import mean_estimate
 from histoflow.tracking.seen import read_seen
 from histoflow.tracking.store import open_store
 from histoflow.workflows.options import Result
@@ -59,7 +60,7 @@ class Standards:
             with Slide(batch.files[slide], batch.scale(slide, batch.files[slide])) as opened:
                 drawn[slide] = class_areas(region.shapes(Ground.of(opened)))
         areas = areas_of_class(drawn, names, _LYMPHOCYTES, f"{outlines.path}: say with --outlined") if outlines else {}
-        grades = table.subgroups(by) if table and by else {}
+        grades = banded(table, by) if table and by else {}
         densities = table.means(manual) if table and manual else {}
         seen = {patient for patient, part in ((table and table.splits()) or {}).items() if part != "test"}
         learnt = _names_in_training(model)
@@ -126,9 +127,7 @@ class Standards:
             return {}
         write_csv(folder / "attention.csv", rows)
         ids = [row["patient_id"] for row in rows]
-        return flat_metrics(
-            {k: estimate(resample_mean(np.array([row[k] for row in rows]), ids)) for k in ("iou", "dice")}
-        )
+        return flat_metrics({k: mean_estimate(np.array([row[k] for row in rows]), ids) for k in ("iou", "dice")})
 
 
 def _names_in_training(model: TilModel) -> set[str]:

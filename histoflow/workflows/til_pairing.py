@@ -1,7 +1,7 @@
 """Joining a trained lesion model and a new lymphocyte model into one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from histoflow.cohorts.labels import label_key
@@ -11,10 +11,11 @@ from histoflow.errors import HistoflowError, listed
 from histoflow.features.images import read_image
 from histoflow.inference.model import Model
 from histoflow.inference.stain_quality import stain_limits
-from histoflow.inference.til_model import TilConfig, TilModel
+from histoflow.inference.til_model import TilConfig, TileErrors, TilModel
 from histoflow.inference.tiles import tile_recipe
 from histoflow.slides.quality import stain_strengths
 from histoflow.slides.stain import sampled_places
+from histoflow.stats.bootstrap import Estimate
 from histoflow.workflows.recipes import require_span
 
 _NON_LESION = re.compile(r"(non|no|not)[ _-]?(lesion|tumou?r)|normal|outside")
@@ -53,8 +54,14 @@ class LesionStage:
             return tile_px, float(mpp or own.mpp or 0)
         raise HistoflowError("give the tiles' microns per pixel with --mpp, so that slides can be cut like them")
 
-    def paired(self, til: Model, geometry: tuple[int, float], tiles: Sequence[LabelledTile]) -> TilModel:
+    def paired(
+        self, til: Model, geometry: tuple[int, float], tiles: Sequence[LabelledTile], scores: Mapping[str, Estimate]
+    ) -> TilModel:
+        """`tiles` are the TIL stage's training tiles, and `scores` are on its test tiles."""
+        errors = TileErrors(sensitivity=scores["sensitivity"], specificity=scores["specificity"])
         sample = (tiles[place] for place in sampled_places(len(tiles), _STAIN_SAMPLE))
         limits = stain_limits([stain_strengths(read_image(tile.path, tile.name)) for tile in sample])
-        config = TilConfig(tile_px=geometry[0], mpp=geometry[1], lesion_uri=self.uri, stain_limits=limits)
+        config = TilConfig(
+            tile_px=geometry[0], mpp=geometry[1], lesion_uri=self.uri, stain_limits=limits, tile_errors=errors
+        )
         return TilModel(config, self.model, til)

@@ -26,7 +26,7 @@ from histoflow.inference.tiles import classify_tiles
 from histoflow.nets.base import Packed
 from histoflow.nets.predictor import Predictor
 from histoflow.slides.stain import sampled_places
-from histoflow.stats.calibration import fit_calibration
+from histoflow.stats.calibration import class_shares, fit_calibration
 from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.novelty import MOST_CASES, Novelty, fit_novelty, with_rare_classes_pooled
 from histoflow.tracking.runs import Run
@@ -93,12 +93,15 @@ def fit_tiles(job: TileJob, candidate: Candidate, parts: Parts, classes: list[st
         recentre(head, sample.features(extractor), labels["train"][places])
     on_val = LooseTiles(tiles["val"], own_recipe, backbone.blueprint.crop).features(extractor)
     logs = head.tile_outputs(Packed(torch.from_numpy(on_val), None, [len(on_val)]))[0].numpy()
-    calibration = fit_calibration(labels["train"], labels["val"], logs, fit.variant.training.coverage)
-    say_if_too_few(candidate.name, calibration)
-    # The gastric networks keep the threshold of balanced classes, which is their paper's and rests on no few tiles.
-    if len(classes) == 2 and candidate.variant.architecture not in OWN_BODIES:
-        threshold = youden_threshold(labels["val"] == 1, calibration.probabilities(logs)[:, 1])
-        calibration = calibration.model_copy(update={"threshold": threshold})
+    shares = class_shares(labels["train"], len(classes))
+    calibration = fit_calibration(shares, labels["val"], logs, fit.variant.training.coverage)
+    say_if_too_few(candidate.name, calibration, classes)
+    if len(classes) == 2:
+        # The gastric networks keep their own even odds, which is their paper's threshold and rests on no few tiles.
+        threshold = float(calibration.probabilities(np.zeros(2))[1])
+        if candidate.variant.architecture not in OWN_BODIES:
+            threshold = youden_threshold(labels["val"] == 1, calibration.probabilities(logs)[:, 1])
+        calibration = calibration.with_threshold(threshold, labels["val"], logs)
     # A fine-tuned backbone has learnt its training tiles, so they would make every new tile look far away.
     known = {"val": on_val} | ({"train": task.training_features()} if isinstance(task, FrozenTask) else {})
     novelty = _novelty(head, known, labels, parts)

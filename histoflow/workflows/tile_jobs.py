@@ -102,7 +102,9 @@ def run_tile_training(
         learnt = {name for part in ("train", "val") for t in splits[0][part] for name in (t.group, t.slide) if name}
         log_seen(run, Seen(patients=sorted(learnt), bag_digests={}))
         result["threshold"] = fitted.config.threshold(0) if len(classes) == 2 else None
-        model: AnyModel = lesion.paired(fitted, geometry, splits[0]["train"]) if lesion and geometry else fitted
+        model: AnyModel = fitted
+        if lesion and geometry:
+            model = lesion.paired(fitted, geometry, splits[0]["train"], findings.scores)
         details = best.findings.predictions.parts[0].details
         held_out = HeldOut.of(
             best.findings.predictions,

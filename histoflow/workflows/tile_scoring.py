@@ -15,7 +15,7 @@ from histoflow.inference.predictions import Predictions
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.bootstrap import estimates
-from histoflow.stats.paired import mcnemar_p, paired_bootstrap
+from histoflow.stats.paired import inflated_p, mcnemar_p, paired_bootstrap
 from histoflow.workflows.options import Result
 from histoflow.workflows.results import Findings
 from histoflow.workflows.tile_fitting import Parts, TileFit
@@ -40,7 +40,10 @@ def tile_findings(fits: Sequence[TileFit], splits: Sequence[Parts], by: str | No
         details["subgroup"] = [value or "(blank)" for value in detail(tiles, by, "--by")]
     answers, labels = stacked([fit.answers for fit in fits]), [[tile.label for tile in tiles]]
     found = CohortPredictions.of(fits[0].model.config, [tile.group for tile in tiles], answers, labels, details)
-    scores = (found.fold_mean_scores() if len(splits) > 1 else {}) | found.scores()
+    scores = found.scores(by_fold=len(splits) > 1)
+    if len(fits) > 1 and found.parts[0].threshold is not None:  # each fold has its own, and no model is kept
+        mean = float(np.mean([fit.model.config.threshold(0) for fit in fits]))
+        found = replace(found, parts=[replace(found.parts[0], threshold=mean)])
     return Findings(replace(found, id_column="group"), scores)
 
 
@@ -62,11 +65,11 @@ def against_reader(model: Predictions, calls: dict[str, int]) -> list[Result]:
     if not model.patient_ids:
         return []
     called = np.array([calls[name] for name in model.details["tile"]])
-    reader = replace(model, answer=Answer(np.eye(len(model.classes))[called], called))
+    reader = replace(model, answer=Answer(np.eye(len(model.classes))[called], called), effect=1.0)
     drawn = {"model": model.resampled(), "reader": reader.resampled()}
     tests = {
-        "p_mcnemar": mcnemar_p(model.predicted == model.truth, called == model.truth),
-        "accuracy_p_bootstrap": paired_bootstrap(*(own["accuracy"] for own in drawn.values()))[1],
+        "p_mcnemar": inflated_p(mcnemar_p(model.predicted == model.truth, called == model.truth), model.effect),
+        "accuracy_p_bootstrap": paired_bootstrap(drawn["model"]["accuracy"], drawn["reader"]["accuracy"])[1],
     }
     return [
         {"calls_by": name, "tiles": len(called)}

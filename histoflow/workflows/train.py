@@ -13,6 +13,7 @@ def train(
     time: options.Time = None,
     event: options.Event = None,
     event_value: options.EventValue = None,
+    times: options.Times = (),
     covariates: options.Covariates = (),
     model: options.ModelName = "committee",
     trials: options.Trials = 0,
@@ -21,6 +22,8 @@ def train(
     group: options.Group = None,
     by: options.By = (),
     positive: options.Positive = None,
+    sensitivity: options.Sensitivity = None,
+    specificity: options.Specificity = None,
     merge_rare: options.MergeRare = 0,
     numeric: options.Numeric = (),
     categorical: options.Categorical = (),
@@ -40,11 +43,13 @@ def train(
     """
     from histoflow.cohorts.question import Asked, survival_target
     from histoflow.cohorts.splits import split_cohort
+    from histoflow.stats.operating_point import Request
     from histoflow.training.variants import load_variant
     from histoflow.workflows.inputs import read_bagged
     from histoflow.workflows.result_files import scores_output
 
     check_model_name(name)
+    request = Request.of(sensitivity, specificity)
     variant, survival = load_variant(model, as_words(set)), survival_target(time, event, event_value)
     source = table_options.table_source(table, join, column, sheet)
     data = read_bagged(source, as_paths(features))
@@ -52,10 +57,12 @@ def train(
         Asked(target, covariates, group, positive, numeric, categorical, merge_rare, survival=survival)
     )
     cohort, split = split_cohort(cohort, seed)
+    question = question.with_times(split.train + split.val, as_words(times))
     output = scores_output(out, source.paths, "split.csv")
 
     from histoflow.spread.placement import Placement
     from histoflow.workflows.jobs import open_problem, run_training
 
-    with open_problem(data, cohort, question, variant, trials, seed, Placement(device, jobs, ray)) as problem:
+    placement = Placement(device, jobs, ray)
+    with open_problem(data, cohort, question, variant, trials, seed, placement, request) as problem:
         return run_training(problem, cohort, split, model=model, name=name, by=as_words(by), out=output)

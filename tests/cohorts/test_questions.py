@@ -54,11 +54,11 @@ def test_covariates_are_scaled_and_a_missing_one_is_imputed_and_marked(ask, refu
     assert "sex 'x' must be female, Male" in refusal(encode, fitted, {"sex": "x"})
 
 
-def test_a_class_that_is_rare_in_any_cohort_joins_the_others(ask):
+def test_a_class_that_is_rare_joins_the_others_whatever_a_cohort_lacks(ask):
     origins = [*"aabbcc", "Others", *"aabbc", "d", "Others"]
     question, patients = ask({"y": origins, "cohort": "X" * 7 + "Y" * 7}, "y", merge_rare=2)
-    assert (question.targets[0].classes, question.targets[0].rare_labels) == (["a", "b", "Others"], ["c", "d"])
-    assert [patient.label for patient in patients].count("Others") == 6
+    assert (question.targets[0].classes, question.targets[0].rare_labels) == (["a", "b", "c", "Others"], ["d"])
+    assert [patient.label for patient in patients].count("Others") == 3
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -75,3 +76,23 @@ def test_a_number_is_stratified_by_range(count, seed):
     split = draw_split([Patient(str(n), (), (float(n),)) for n in range(count)], seed)
     assert abs(len(split.test) - 0.2 * count) <= 3
     assert abs(2 * sum(patient.label < count / 2 for patient in split.test) - len(split.test)) <= 2 + count / 20
+
+
+@given(st.sampled_from([1, 20]), st.sampled_from(["classes", "number"]), st.integers(0, 99))
+def test_patients_keep_their_side_when_the_table_grows(added, kind, seed):
+    values = np.random.default_rng(seed).random(300 + added)
+    patients = [Patient(f"p{n}", (), (own if kind == "number" else str(own < 0.2),)) for n, own in enumerate(values)]
+    before, after = (set(ids(draw_split(own, seed).test)) for own in (patients[:300], patients))
+    assert len(before & after) >= 0.9 * len(before)
+    before, after = (draw_folds(own, 5, seed) for own in (patients[:300], patients))
+    assert np.mean([after[patient] == fold for patient, fold in before.items()]) > 0.8
+
+
+def test_whole_groups_keep_their_side_and_are_about_a_fifth():
+    kept, shares = [], []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        patients = [Patient(f"p{n}", (), (str(rng.random() < 0.3),), group=str(rng.integers(25))) for n in range(320)]
+        before, after = (set(ids(draw_split(own, seed).test)) for own in (patients[:300], patients))
+        kept.append(len(before & after) / len(before)), shares.append(len(after) / 320)
+    assert (np.mean(kept) > 0.9, min(shares) > 0.15, max(shares) < 0.31) == (True, True, True)

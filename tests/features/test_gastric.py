@@ -78,6 +78,9 @@ def test_gastric_cnn_starts_from_timms_two_channel_weights_with_ten_layers_froze
     learning = [layer.weight.requires_grad for layer in net.modules() if isinstance(layer, torch.nn.Conv2d)]
     assert learning == [False] * 10 + [True] * (len(learning) - 10)
     assert net.head.net.head.weight.shape == (5, 1024)
+    pixels = as_tensor(tiles[:2])
+    with torch.no_grad():  # it learns from the same features that it will be used with
+        torch.testing.assert_close(net.train()(pixels), net.eval()(pixels))
 
 
 @pytest.mark.parametrize("classes", [2, 3])

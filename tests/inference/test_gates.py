@@ -13,6 +13,7 @@ from histoflow.inference.gates import Incumbent, judge
 from histoflow.inference.held_out import HeldOut
 from histoflow.inference.policy import Gates, read_gates
 from histoflow.inference.scoring import CohortPredictions
+from histoflow.stats.operating_point import OperatingPoint, Request
 
 DEFAULT = read_gates("default", "production")
 
@@ -87,7 +88,7 @@ def test_non_inferiority_is_paired_by_patient_whatever_the_order_of_classes():
 
 def test_overconfidence_fails_but_the_noise_of_few_patients_does_not():
     sure = np.where(scores_for(TRUTH, 0.8, 0) > 0.5, 0.99, 0.01)
-    assert failed([record(TRUTH, sure)]).keys() == {"calibration"}
+    assert failed([record(TRUTH, sure)]).keys() == {"calibration", "calibration slope"}
     gates, timid = Gates(calibration={"most_ece": 0.05}), record(TRUTH, 0.48 + 0.04 * TRUTH)
     assert (failed([timid]), failed([timid], gates=gates).keys()) == ({}, {"calibration"})
     few = [record(TRUTH[:20], scores_for(TRUTH[:20], 1, seed)) for seed in range(20)]
@@ -97,12 +98,63 @@ def test_overconfidence_fails_but_the_noise_of_few_patients_does_not():
 def test_a_cohort_or_site_at_chance_fails_and_an_undefined_one_is_listed():
     noise = expit(np.random.default_rng(4).normal(size=80))
     outside = record(TRUTH[:80], noise, table="b.csv", kind="evaluation", prefix="q")
-    assert failed([GOOD, outside])["worst subgroup"].startswith("evaluation on b: auroc 0.")
+    assert failed([GOOD, outside])["worst cohort"].startswith("evaluation on b: auroc 0.")
     scores = np.append(noise, scores_for(TRUTH, 2.2, 0)[80:])
     assert "site A" in failed([record(TRUTH, scores, sites=["A"] * 80 + ["B"] * 220)])["worst subgroup"]
     one_class = judge(DEFAULT, [GOOD.model_copy(update={"subgroups": {"site": ["A", "B"] * 150}})], None)
     assert one_class[-1][:3] == ("subgroups with auroc undefined", "listed", "2: site A, site B")
     assert "failed" not in {each.result for each in one_class}
+
+
+def test_useless_calls_and_a_handful_of_positives_fail():
+    scores = scores_for(TRUTH, 2.2, 0)
+    called = (scores >= np.quantile(scores, 0.99)).astype(int).tolist()
+    blind = GOOD.model_copy(update={"answers": [GOOD.answers[0] | {"called": called}]})
+    assert failed([blind]) == {"sensitivity at the threshold": "0.020 (0.007 to 0.057)"}
+    four = (np.arange(40) < 4) * 1
+    perfect = [record(four, 0.01 + 0.98 * four)]
+    assert failed(perfect).keys() == {"events"}
+    assert failed(perfect, gates=Gates(lower_bounds={"sensitivity": 0.95})) == {"sensitivity": "1.000 (0.398 to 1.000)"}
+
+
+def test_a_requested_sensitivity_is_held_to():
+    def asking(value):
+        point = OperatingPoint(request=Request(measure="sensitivity", value=value))
+        return failed([GOOD.model_copy(update={"operating_points": {"label": point}})]).keys()
+
+    assert (asking(0.85), asking(0.999)) == (set(), {"sensitivity at the threshold"})
+
+
+def test_an_external_cohort_must_clear_the_floor_by_itself():
+    outside = record(TRUTH[:100], scores_for(TRUTH[:100], 0.8, 0), table="b.csv", kind="evaluation", prefix="q")
+    gates = Gates(lower_bounds={"auroc": 0.8})
+    assert not failed([GOOD, outside], gates=gates)
+    apart = gates.model_copy(update={"external": DEFAULT.external})
+    assert failed([GOOD, outside], gates=apart).keys() >= {"external: auroc"}
+
+
+@pytest.mark.slow
+def test_equally_good_sites_and_retrains_pass_and_worse_versions_do_not():
+    sites, truth, outcomes = [str(number // 25) for number in range(250)], TRUTH[:80], []
+    for seed in range(60):
+        shared = np.random.default_rng([seed, 0]).normal(size=80)
+        noises = (0.85 * shared + 0.527 * np.random.default_rng([seed, k]).normal(size=80) for k in (1, 2, 3))
+        gaps = 1.466, 1.466, 0.954  # AUROC 0.85, 0.85 and 0.75
+        first, *others = (
+            record(truth, expit(g * (own + g * (truth - 0.5)))) for g, own in zip(gaps, noises, strict=True)
+        )
+        spread = record(TRUTH[:250], scores_for(TRUTH[:250], 0.954, seed), sites=sites)
+        outcomes.append([not failed([spread]), *(not failed([each], [first]) for each in others)])
+    at_sites, equal, worse = np.mean(outcomes, axis=0)
+    assert (at_sites >= 0.9, equal >= 0.85, worse <= 0.2) == (True, True, True)
+
+
+def test_a_policy_with_no_confidence_keeps_its_margin_on_the_lower_bound():
+    scores = scores_for(TRUTH[:60], 1.2, 0)
+    first, second = record(TRUTH[:60], scores), record(TRUTH[:60], (scores + scores_for(TRUTH[:60], 1.2, 1)) / 2)
+    rule = {"margin": 0.01, "least_patients": 30}
+    assert failed([second], [first], Gates(non_inferiority=rule))
+    assert not failed([second], [first], Gates(non_inferiority=rule | {"confidence": 0.5}))
 
 
 def test_scoring_the_same_patients_again_does_not_narrow_the_interval():

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, logit, softmax
+from scipy.stats import norm
 from sklearn.covariance import EmpiricalCovariance
 
 from histoflow.inference.agreement import attention_score, high_attention_overlap, is_consistent
 from histoflow.stats.calibration import fit_calibration, fit_spread
 from histoflow.stats.novelty import fit_novelty
+from histoflow.stats.operating_point import Request, requested_threshold
 
 SHARES = np.array([0.7, 0.2, 0.1])
 
@@ -19,32 +21,51 @@ def overconfident(rng, count):
 
 def test_calibration_recovers_the_true_probabilities():
     truth, logs, true = overconfident(np.random.default_rng(0), 5000)
-    calibration = fit_calibration(truth, truth, logs, 0.9)
+    logs = log_softmax(logs + np.array([0, 2, -2]), axis=1)
+    calibration = fit_calibration(SHARES.tolist(), truth, logs, 0.9)
     assert calibration.temperature == pytest.approx(3, rel=0.06)
     assert np.abs(calibration.probabilities(logs) - true).max() < 0.04
 
 
 def test_a_few_separable_cases_do_not_make_a_model_certain():
     truth, logs = np.array([0, 1] * 3), np.log([[0.7, 0.3], [0.3, 0.7]] * 3)
-    calibration = fit_calibration(truth, truth, logs, 0.9)
+    calibration = fit_calibration([0.5, 0.5], truth, logs, 0.9)
     assert 0.7 < calibration.probabilities(logs).max() < 0.9
     assert calibration.bounds(np.array([[1e-9, 1 - 1e-9]])).all()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cases", [9, 40])
+@pytest.mark.parametrize("cases", [9, 40, 299])
 def test_sets_and_intervals_cover_as_promised(cases):
     rng, in_set, in_interval = np.random.default_rng(0), [], []
     for _ in range(150):
         truth, logs, _ = overconfident(rng, cases + 200)
-        calibration = fit_calibration(truth, truth[:cases], logs[:cases], 0.9)
-        in_set.append(calibration.bounds(calibration.probabilities(logs[cases:]))[np.arange(200), truth[cases:]])
+        calibration = fit_calibration(SHARES.tolist(), truth[:cases], logs[:cases], 0.9)
+        sets = calibration.bounds(calibration.probabilities(logs[cases:]))
+        in_set.append([sets[truth[cases:] == k, k].mean() for k in range(3)])
         errors = rng.standard_t(3, cases + 200)
         spread = fit_spread(50, 10, errors[:cases], np.zeros((cases, 1)), 0.9)
         low, high = spread.bounds(spread.estimates(np.zeros((1, 1))))[0]
         in_interval.append((low <= 50 + 10 * errors[cases:]) & (50 + 10 * errors[cases:] <= high))
-    assert np.mean(in_set) == pytest.approx(0.9, abs=0.025)
+    assert np.mean(in_set, axis=0).min() > 0.885
+    assert cases < 299 or np.mean(in_set, axis=0).max() < 0.93
     assert np.mean(in_interval) == pytest.approx(0.9, abs=0.025)
+
+
+@pytest.mark.parametrize(("measure", "value"), [("sensitivity", 0.95), ("specificity", 0.9)])
+@pytest.mark.parametrize("positives", [19, 60])
+def test_a_requested_threshold_reaches_its_request_on_average(measure, value, positives):
+    rng, positive = np.random.default_rng(0), np.arange(300) < positives
+    request = Request(measure=measure, value=value)
+    limits = [requested_threshold(positive, expit(rng.normal(size=300) + positive), request) for _ in range(1000)]
+    reached = norm.sf(logit(limits) - 1) if measure == "sensitivity" else norm.cdf(logit(limits))
+    assert value - 0.004 <= reached.mean() <= value + 0.015
+
+
+def test_a_threshold_between_classes_that_lie_apart_loses_neither():
+    positive, chances = np.arange(60) < 19, np.append(np.linspace(0.8, 0.9, 19), np.linspace(0.1, 0.2, 41))
+    assert requested_threshold(positive, chances, Request(measure="sensitivity", value=0.95)) == pytest.approx(0.5)
+    assert requested_threshold(positive, 0 * chances, Request(measure="specificity", value=0.9)) > 0
 
 
 def test_novelty_is_mahalanobis_distance_where_cases_are_many():

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
-from helpers import data, read_rows, write_rows
+from helpers import data, read_rows, scored, write_rows
 from scipy.stats import chi2_contingency
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import histoflow
-from histoflow.stats.bootstrap import resample
 from histoflow.stats.contingency import chi_square
-from histoflow.stats.metrics import ranking_metrics, youden_threshold
+from histoflow.stats.metrics import youden_threshold
 from histoflow.stats.paired import delong, holm, paired_bootstrap
 
 
@@ -66,10 +65,10 @@ def test_compare_needs_the_same_patients_and_labels(asah, refusal):
 
 def test_equal_models_are_called_different_one_time_in_twenty():
     rng, positive, p_values = np.random.default_rng(0), np.arange(100) < 40, []
-    for seed in range(400):
+    for _ in range(400):
         shared = rng.normal(size=100) + positive
         scores = [shared + rng.normal(size=100) for _ in range(2)]
-        draws = [resample(lambda w, s=s: ranking_metrics(positive, s, w), 100, seed)["auroc"] for s in scores]
+        draws = [scored(positive, each).main_resampled() for each in scores]
         p_values.append([delong(positive.astype(int), *map(two_columns, scores)).p, paired_bootstrap(*draws)[1]])
     assert (np.array(p_values) < 0.05).mean(axis=0) == pytest.approx([0.05, 0.05], abs=0.025)
 

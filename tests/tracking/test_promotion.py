@@ -141,7 +141,8 @@ def test_the_card_states_the_facts_and_keeps_names_as_text(client, tmp_path):
         "5 x abmil",
         "| site A |",
         "histoflow 0.1.0+g",
-        "too narrow",
+        "1.000 (0.800 to 1.000)",
+        "is called from a probability of",
     ):
         assert fact in card
     assert not any(text in card for text in ("![", "<b>", str(Path.cwd()), "p001"))

@@ -1,5 +1,7 @@
 """The default model's parts, on synthetic bags."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -37,8 +39,9 @@ def test_the_committee_is_its_members_mean_and_is_calibrated_on_patients_that_th
     question, cohort = data.asked(Asked("label"))
     split, variant = draw_split(cohort.patients, 0), load_variant("committee", ["max_epochs=2"])
     tasks = fold_tasks(BagTask(data.load_bags(cohort.patients)[folder], split.train, split.val, question, False), 3, 0)
-    members = [Fitter(task, variant, 0, torch.device("cpu"), tmp_path).fit({}, lambda *_: None).model for task in tasks]
-    whole, model, (held_out,) = joined(tasks, members)
+    fits = [Fitter(task, variant, 0, torch.device("cpu"), tmp_path).fit({}, lambda *_: None) for task in tasks]
+    (whole, model, (held_out,)), members = joined(tasks, fits), [fit.model for fit in fits]
+    assert {fit.best_epoch for fit in fits} == {1}
 
     def logits(predictor, patients):
         return np.diff(whole.outputs(predictor, patients)[0])[:, 0]
@@ -47,6 +50,10 @@ def test_the_committee_is_its_members_mean_and_is_calibrated_on_patients_that_th
     for patient, output in zip(whole.val, np.diff(held_out)[:, 0], strict=True):
         (member,) = (own for own, task in zip(members, tasks, strict=True) if patient not in task.train)
         assert output == pytest.approx(logits(member, [patient])[0], abs=1e-5)
+    # Had one member stopped after its first epoch, every member's first epoch would count for a third.
+    stopped = replace(fits[0], curve=[fits[0].curve[0] | {"val_loss": 0}, fits[0].curve[1]])
+    first, second = (np.diff(own[0].numpy()) for own in fits[2].val_outputs)
+    assert np.diff(joined(tasks, [stopped, *fits[1:]])[2][0])[-len(first) :] == pytest.approx((first + 2 * second) / 3)
     assert not {p.id for p in whole.train} & {p.id for p in split.test}
 
 

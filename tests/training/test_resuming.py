@@ -58,7 +58,9 @@ def test_an_interrupted_fit_ends_with_the_weights_of_an_unbroken_one(fitter, tmp
 def test_training_stops_early_and_keeps_its_best_epoch(fitter):
     fit = fitter.fit({"max_epochs": 200, "patience": 3}, stop_at(None))
     assert len(fit.curve) == loop.best_epoch(fit.curve) + 4 < 200
-    assert fitter.task.validate(fit.model, fit.variant)["val_auroc"] == max(scores["val_auroc"] for scores in fit.curve)
+    assert fitter.task.validate(fit.model, fit.variant).scores["val_auroc"] == max(
+        scores["val_auroc"] for scores in fit.curve
+    )
 
 
 def test_an_interrupted_search_equals_an_unbroken_one_and_prunes(fitter, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import make_cohort, read_rows, write_h5, write_rows
 from safetensors.numpy import load_file, save_file
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 import histoflow
@@ -69,7 +70,7 @@ def test_a_patient_with_a_bad_bag_gets_no_prediction_and_the_rest_do(trained):
     assert "p000" not in chances("p.csv")
 
 
-def test_an_ensemble_is_the_mean_of_its_members_and_outlives_them(trained, client):
+def test_an_ensemble_is_its_members_mean_calibrated_again_and_outlives_them(trained, client):
     histoflow.train("table.csv", features="bags", name="m", model="mean", out="second", **QUICK)
     result = histoflow.ensemble(["models:/m/1", "models:/m/latest"], name="both", out="both")
     assert result["members"] == ["models:/m/1", "models:/m/2"]
@@ -77,9 +78,9 @@ def test_an_ensemble_is_the_mean_of_its_members_and_outlives_them(trained, clien
     shutil.rmtree(f"mlruns/histoflow/models/{trained['model_id']}")
     histoflow.evaluate("models:/both/1", "out/split.csv", features="bags", out="again")
     first, second = chances("out/predictions.csv"), chances("second/predictions.csv")
-    mean = pytest.approx({patient: (first[patient] + second[patient]) / 2 for patient in first})
-    assert chances("again/predictions.csv") == mean
-    assert chances("both/predictions.csv") == mean
+    mean, found = [(first[patient] + second[patient]) / 2 for patient in first], chances("again/predictions.csv")
+    assert np.corrcoef(logit(mean), logit([found[patient] for patient in first]))[0, 1] == pytest.approx(1, abs=1e-9)
+    assert chances("both/predictions.csv") == pytest.approx(found)
 
 
 @pytest.mark.slow
@@ -136,7 +137,8 @@ def test_several_feature_folders_train_one_ensemble(trained, tmp_path):
     histoflow.train("table.csv", features=other, out="second", **QUICK)
     uri = histoflow.train("table.csv", features=["bags", other], out="both", **QUICK)["model_uri"]
     first, second = chances("out/predictions.csv"), chances("second/predictions.csv")
-    assert chances("both/predictions.csv") == pytest.approx({key: (first[key] + second[key]) / 2 for key in first})
+    mean, both = [(first[key] + second[key]) / 2 for key in first], chances("both/predictions.csv")
+    assert np.corrcoef(logit(mean), logit([both[key] for key in first]))[0, 1] == pytest.approx(1, abs=1e-9)
     histoflow.predict(uri, [other, "bags"], table="out/split.csv", out="p.csv")
     assert chances("both/predictions.csv").items() <= chances("p.csv").items()
 

@@ -96,6 +96,14 @@ def test_the_index_follows_the_known_share_and_its_agreement_is_scipys(stage):
     assert found["til_index"].tolist() == pytest.approx(100 * found["til_tiles"] / found["lesion_tiles"])
     assert found["til_index"].corr(truth["true_index"]) > 0.9
     assert (found["til_index_ci_low"] <= found["til_index"]).all()
+    tiles = json.loads(Path("t/metrics.json").read_text())
+    corrected = (found["til_index"] / 100 + tiles["specificity"] - 1) / (
+        tiles["sensitivity"] + tiles["specificity"] - 1
+    )
+    assert found["til_index_corrected"].tolist() == pytest.approx(100 * corrected.clip(0, 1))
+    assert (
+        truth["true_index"].between(*(found[f"til_index_corrected_ci_{end}"] for end in ("low", "high"))).mean() > 0.9
+    )
     assert set(found["stain_quality"]) == {"ok"}
     assert patients["til_index"][0] == pytest.approx(
         100 * found["til_tiles"][:2].sum() / found["lesion_tiles"][:2].sum()

@@ -93,6 +93,8 @@ def cautions(found: Analysis) -> Iterator[str]:
     tables, main, cohort = found.tables, found.main, found.cohort
     if cohort.id_column in (None, "slide_id"):
         yield "The table has no patient_id, so each row counts as one patient."
+    if cohort.marker_effect > 1:
+        yield "The marker is a cross-validated risk, so its intervals and tests allow for the folds' shared patients."
     if found.grouping.searched:
         yield "The cut was searched for. Its p is corrected, but the gap between its curves is still exaggerated."
     followed = cohort.outcomes(cohort.having())[0]
@@ -121,4 +123,6 @@ def _marker_alone(cohort: SurvivalCohort, seed: int) -> Result:
         return {}
     patients = cohort.having(marker, test=bool(cohort.tested))
     values = np.array([cohort.values[marker][patient] for patient in patients])
-    return flat_metrics({"c_index_of_marker_as_risk": c_index(*cohort.outcomes(patients), values, seed)})
+    return flat_metrics(
+        {"c_index_of_marker_as_risk": c_index(*cohort.outcomes(patients), values, seed, cohort.marker_effect)}
+    )

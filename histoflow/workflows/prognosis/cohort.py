@@ -1,6 +1,6 @@
 """The patients of a survival analysis, with their columns read and checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,9 @@ from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.source import TableSource
 from histoflow.cohorts.tables import Table, Value, read_records
 from histoflow.errors import HistoflowError, listed
+from histoflow.stats.bootstrap import fold_effect
+
+_RISKS = "risk", "risk_group"
 
 
 class Columns(NamedTuple):
@@ -43,6 +46,11 @@ class SurvivalCohort:
     tested: frozenset[str]
     """Those whom a split column keeps out of every fit."""
     excluded: dict[str, list[str]]
+    marker_effect: float = 1.0
+    """For a marker that is the risk from `crossval`: the factor on the variance of whatever is estimated from it."""
+
+    def effect_on(self, names: Collection[str]) -> float:
+        return self.marker_effect if self.columns.marker in names else 1.0
 
     def having(self, *names: str, test: bool = False) -> list[str]:
         own = (patient for patient in self.follow_up if (patient in self.tested) == test)
@@ -81,6 +89,8 @@ def read_cohort(source: TableSource, columns: Columns) -> SurvivalCohort:
     excluded = {reason: ids for reason, ids in excluded.items() if ids}
     id_column = "patient_id" if table.has_patients else None
     cohort = SurvivalCohort(columns, source.paths, id_column, follow_up, variables, values, frozenset(), excluded)
+    if column_key(columns.marker or "") in map(column_key, _RISKS) and all(map(table.sheet.has, (*_RISKS, "fold"))):
+        cohort = replace(cohort, marker_effect=fold_effect(len(set(filter(None, table.sheet.column("fold"))))))
     parts = table.splits() or {}
     split = replace(cohort, tested=frozenset(patient for patient in follow_up if parts.get(patient) == "test"))
     # A model's risks exist for its test patients alone, who are then the whole cohort.

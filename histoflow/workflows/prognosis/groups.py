@@ -1,25 +1,23 @@
 """The marker's groups, and their Kaplan-Meier curves, rates and log-rank tests."""
 
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from histoflow.cohorts.follow_up import time_label
 from histoflow.cohorts.numbers import read_number
+from histoflow.cohorts.survival_times import survival_times
 from histoflow.errors import HistoflowError
 from histoflow.reports.files import flat_metrics
 from histoflow.stats.cut_points import Searched, median_cut, searched_cut
 from histoflow.stats.kaplan_meier import Curve, group_curves, log_rank
+from histoflow.stats.paired import inflated_p
 from histoflow.workflows.options import Result
 from histoflow.workflows.prognosis.cohort import SurvivalCohort
 
 ALL = "all patients"
 _MOST_GROUPS = 12
-_UNITS_A_YEAR = {"day": 365, "week": 52, "month": 12, "year": 1}
-_YEARS = (1, 3, 5)
 
 
 @dataclass(frozen=True)
@@ -70,15 +68,15 @@ def group_patients(cohort: SurvivalCohort, cut: str, seed: int) -> Grouping:
 
 
 def compare_groups(cohort: SurvivalCohort, grouping: Grouping) -> list[Compared]:
-    found = []
+    found, searched_p = [], inflated_p(grouping.searched.p if grouping.searched else None, cohort.marker_effect)
     for name, test in ({"training": False, "test": True} if cohort.tested else {"all": False}).items():
         patients = [patient for patient in cohort.having(test=test) if patient in grouping.of]
         (times, events), groups = cohort.outcomes(patients), np.array([grouping.of[patient] for patient in patients])
         curves = group_curves(times, events, groups, grouping.names)
-        statistic, p = log_rank(times, events, groups) or (None, None)
+        statistic, p = log_rank(times, events, groups, cohort.marker_effect) or (None, None)
         corrected = grouping.searched is not None and not test
         row = {"cohort": name, "patients": len(patients), "events": int(events.sum()), "chi_square": statistic}
-        row |= {"p": grouping.searched.p if grouping.searched and corrected else p, "corrected_for_search": corrected}
+        row |= {"p": searched_p if corrected else p, "corrected_for_search": corrected}
         found.append(Compared(name, curves, row))
     return found
 
@@ -94,17 +92,5 @@ def group_rows(compared: list[Compared], times: list[float]) -> list[Result]:
 
 
 def chosen_times(cohort: SurvivalCohort, words: list[str]) -> list[float]:
-    """By default 1, 3 and 5 years where the column's name gives its unit, and otherwise round times."""
-    times, events = cohort.outcomes(cohort.having(*cohort.variables) or cohort.having())
-    pieces = [piece for word in words for piece in word.split(",")]
-    if given := list(map(read_number, pieces)):
-        if not all(time and 0 < time <= times.max() for time in given):
-            raise HistoflowError(
-                f"--times {','.join(pieces)}: give numbers above 0 and within follow-up, which ends at {times.max():g}"
-            )
-        return sorted({time for time in given if time})
-    name, first = cohort.columns.time.lower(), times[events].min(initial=times.max())
-    years = [float(n * units) for word, units in _UNITS_A_YEAR.items() if re.search(word, name) for n in _YEARS]
-    rounded = list(map(float, MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, np.percentile(times, 90))))
-    usable = ([time for time in own if first <= time <= times.max() and time > 0][:3] for own in (years, rounded))
-    return next(filter(None, usable), [float(times.max())])
+    patients = cohort.having(*cohort.variables) or cohort.having()
+    return survival_times(cohort.columns.time, *cohort.outcomes(patients), words)

@@ -14,7 +14,8 @@ from histoflow.inference.held_out import HeldOut
 from histoflow.inference.predictions import Predictions
 from histoflow.inference.scoring import CohortPredictions
 from histoflow.reports.files import flat_metrics
-from histoflow.stats.cox import CoxFit, c_index, first_dependent_column, likelihood_ratio
+from histoflow.stats.bootstrap import fold_effect
+from histoflow.stats.cox import CALIBRATION_FOLDS, CoxFit, c_index, first_dependent_column, likelihood_ratio
 from histoflow.stats.hazards import cumulative_hazard
 from histoflow.stats.kaplan_meier import Curve
 from histoflow.workflows.options import Result
@@ -75,7 +76,8 @@ def fit_cox(cohort: SurvivalCohort, names: Sequence[str], patients: Sequence[str
     if (place := first_dependent_column(columns)) is not None:
         name = [term.name for term in terms for _ in term.labels][place]
         raise cohort.refusal(f"'{name}' follows from the columns before it (it is collinear with them); leave one out")
-    return Fitted(terms, CoxFit.of(times, events, columns))
+    fit, effects = CoxFit.of(times, events, columns), [cohort.effect_on([t.name]) for t in terms for _ in t.labels]
+    return Fitted(terms, replace(fit, errors=fit.errors * np.sqrt(effects)))
 
 
 def univariable_rows(cohort: SurvivalCohort) -> list[Result]:
@@ -111,7 +113,9 @@ def compare_models(cohort: SurvivalCohort, main: Fitted, seed: int) -> tuple[lis
         | dict(
             zip(
                 ("chi_square", "degrees_of_freedom", "p"),
-                likelihood_ratio(fits[fuller].fit, fits[nested].fit if nested else None),
+                likelihood_ratio(
+                    fits[fuller].fit, fits[nested].fit if nested else None, cohort.effect_on(set(fuller) - set(nested))
+                ),
                 strict=True,
             )
         )
@@ -121,11 +125,12 @@ def compare_models(cohort: SurvivalCohort, main: Fitted, seed: int) -> tuple[lis
 
 
 def model_row(cohort: SurvivalCohort, fitted: Fitted, seed: int) -> Result:
-    fit, (apparent, corrected) = fitted.fit, fitted.fit.c_indexes(seed)
+    effect = cohort.effect_on([term.name for term in fitted.terms])
+    fit, (apparent, corrected) = fitted.fit, fitted.fit.c_indexes(seed, effect)
     scores = {"c_index": corrected, "c_index_apparent": apparent}
     if cohort.tested:
         patients, risks = _tested_risks(cohort, fitted.stored(cohort, [], None))
-        scores["c_index_test"] = c_index(*cohort.outcomes(patients), risks, seed)
+        scores["c_index_test"] = c_index(*cohort.outcomes(patients), risks, seed, effect)
     aic = None if fit.log_likelihood is None else 2 * (len(fit.coefficients) - fit.log_likelihood)
     row = {"model": fitted.name, "patients": len(fit.times), "events": int(fit.events.sum())}
     return row | flat_metrics(scores) | {"log_likelihood": fit.log_likelihood, "aic": aic}
@@ -140,15 +145,17 @@ def held_out_survival(cohort: SurvivalCohort, main: Fitted, model: CoxModel, see
 
 
 def as_held_out(cohort: SurvivalCohort, patients: list[str], predicted: np.ndarray) -> HeldOut:
-    """The risk is that of the event by the middle one of the times."""
+    """The risk is the log cumulative hazard by the middle one of the times."""
     target = Target(name=cohort.columns.time, event=cohort.columns.event)
-    risks = Answer(1 - predicted[:, [predicted.shape[1] // 2]])
+    # As log hazard ratios, whose slope a gate can judge.
+    risks = Answer(np.log(-np.log(predicted[:, [predicted.shape[1] // 2]].clip(1e-300, 1 - 1e-15))))
     part = Predictions(target, patients, risks, [cohort.follow_up[patient] for patient in patients])
     return HeldOut.of(
         CohortPredictions([part], np.zeros(len(patients)), np.zeros(len(patients), bool)),
         kind="test split" if cohort.tested else "cross-validation",
         table=str(cohort.paths[0].absolute()),
         cases=[""] * len(patients),
+        effect=1.0 if cohort.tested else fold_effect(CALIBRATION_FOLDS),
     )
 
 

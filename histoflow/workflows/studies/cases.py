@@ -9,10 +9,11 @@ from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.question import Question, read_question
 from histoflow.cohorts.splits import split_cohort
 from histoflow.cohorts.tables import Table
-from histoflow.cohorts.targets import ranked_target
+from histoflow.cohorts.targets import OTHERS, Target, ranked_target
 from histoflow.errors import HistoflowError, listed
 from histoflow.inference.agreement import read_differentials
 from histoflow.slides.outlines import outline_files
+from histoflow.stats.operating_point import Request
 from histoflow.workflows.inputs import Bagged, assignment_rows, cohort_digest
 from histoflow.workflows.studies.plan import Plan
 
@@ -130,16 +131,17 @@ def cohort_rows(cases: StudyCases, flows: Sequence[Flow], column: str | None) ->
 
 
 def _asked(plan: Plan, cohort: Cohort, development: set[str]) -> tuple[Question, Cohort, Mapping[str, set[int]]]:
-    """Classes and levels are the development cohort's; what is rare is judged over all cohorts."""
+    """Classes and levels are the development cohort's, so that no external label shapes a model."""
     table = cohort.table
     question = read_question(cohort.restricted_to(development), plan.asked)
     if plan.merge_rare:
-        merged = read_question(cohort, replace(plan.asked, merge_rare=plan.merge_rare))
-        question = replace(question, targets=merged.targets)
+        question = replace(question, targets=[_with_unseen_as_others(each, table) for each in question.targets])
     if numbers := [target.name for target in question.targets if not target.classes]:
         raise HistoflowError(
             f"{table.path}: '{numbers[0]}' is a number, but a study compares classifiers; use `crossval`"
         )
+    if request := Request.of(plan.sensitivity, plan.specificity):
+        question.require_two_classes(request.measure)
     for name, entry in plan.entries().items():
         if stray := set(table.columns(entry.covariates)) - {each.name for each in question.covariates}:
             raise HistoflowError(f"models.{name}: {listed(sorted(stray))} is not among the study's covariates")
@@ -153,6 +155,14 @@ def _asked(plan: Plan, cohort: Cohort, development: set[str]) -> tuple[Question,
                 f"{table.path}: no development patient has the {target.name} {listed(sorted(lacking))}"
             )
     return question, everyone, differentials
+
+
+def _with_unseen_as_others(target: Target, table: Table) -> Target:
+    """A label that no development patient has is scored as `others`, if the model has that class."""
+    if not target.classes or not (target.class_of(OTHERS) or target.class_of("other")):
+        return target
+    unseen = {label for label in table.labels(target.name).values() if not target.class_of(label)}
+    return target.model_copy(update={"unnamed": [*target.unnamed, *sorted(unseen)]})
 
 
 def _learnable(cohort: Cohort) -> Cohort:

@@ -13,6 +13,7 @@ from histoflow.cohorts.question import Asked
 from histoflow.cohorts.source import TableSource
 from histoflow.errors import HistoflowError, listed
 from histoflow.nets.predictor import network_class
+from histoflow.stats.operating_point import MEASURES, Request
 from histoflow.training.variants import Variant, load_variant
 from histoflow.workflows.options import PathLike, check_model_name
 from histoflow.workflows.table_options import table_source
@@ -108,6 +109,8 @@ class Plan(Tabled):
     categorical: Texts = []
     positive: Text | None = None
     merge_rare: int = Field(0, ge=0)
+    sensitivity: float | None = Field(None, gt=0, lt=1)
+    specificity: float | None = Field(None, gt=0, lt=1)
     group: str | None = None
     cohort_column: str = "cohort"
     development: Texts = []
@@ -134,9 +137,7 @@ class Plan(Tabled):
 
     @property
     def asked(self) -> Asked:
-        return Asked(
-            self.target, self.covariates, self.group, self.positive, (), self.categorical, 0, self.cohort_column
-        )
+        return Asked(self.target, self.covariates, self.group, self.positive, (), self.categorical, self.merge_rare)
 
     @property
     def inputs(self) -> list[str]:
@@ -187,6 +188,8 @@ def read_plan(definition: str, given: dict[str, Any], tiles: PathLike | None, de
     content.setdefault("name", path.stem)
     if isinstance(content.get("models"), list):
         content["models"] = dict.fromkeys(map(str, content["models"]))
+    if asked := given.keys() & set(MEASURES):  # an option replaces the file's request, whichever measure that names
+        content = {key: value for key, value in content.items() if key in asked or key not in MEASURES}
     if "features" in given:
         content |= {"slides": [], "detector": None}
     if detector:
@@ -197,6 +200,7 @@ def read_plan(definition: str, given: dict[str, Any], tiles: PathLike | None, de
         raise HistoflowError(f"{path}: the study needs --{lacking[0]}, or '{lacking[0]}' in the file")
     plan = _anchored(validated(Plan, content, path), path.absolute().parent)
     try:
+        Request.of(plan.sensitivity, plan.specificity)
         _check_sources(plan)
         _check_names(plan)
     except HistoflowError as error:

@@ -12,6 +12,7 @@ from histoflow.intervals import interval
 from histoflow.slides.tiling import LEAST_TISSUE_SHARE
 from histoflow.stats.bootstrap import DRAWS
 from histoflow.stats.novelty import FALSE_ALARMS
+from histoflow.stats.operating_point import Request
 from histoflow.training.task import batch_count
 from histoflow.training.variants import Range, Variant
 from histoflow.version import __version__
@@ -35,10 +36,13 @@ def methods(
     several = any(len(target.classes) > 2 for target in cases.question.targets)
     statistics = (
         f"AUROC and AUPRC{' (macro means over classes)' * several} have 95% percentile intervals from "
-        f"{DRAWS:,} bootstrap draws of patients. {reference} was compared with each other model on the same patients "
+        f"{DRAWS:,} bootstrap draws of patients, expanded by Student's t. With under 100 patients in a class, or very "
+        "few errors, they give way to Newcombe's score interval for AUROC and to a binomial one for AUPRC. Shares have "
+        "Wilson's interval, or Clopper and Pearson's on under 30 patients. "
+        f"{reference} was compared with each other model on the same patients "
         "by DeLong's test and the paired bootstrap, and in per-patient log loss by Wilcoxon's signed-rank test, with "
         "Holm's correction within each cohort and target; ablations are a family of their own. "
-        " Intervals reflect the sampling of test patients, not the variation between training runs. "
+        "Intervals reflect the sampling of test patients, not the variation between training runs. "
         f"Software: histoflow {__version__}, {versions}."
     )
     slide = cases.flows[0].parts["train"][0].slide_ids[0]
@@ -155,11 +159,15 @@ def _training(plan: Plan) -> Iterator[str]:
     for name in plan.finetuned:
         yield f"{name} was first fine-tuned on the training patients' tiles, each with its patient's label."
     for name in plan.ensembles:
-        yield f"{name} is the mean probability of {', '.join(plan.members(name))}."
+        yield f"{name} is the mean probability of {', '.join(plan.members(name))}, calibrated again."
 
 
 def _further(plan: Plan, cases: StudyCases) -> Iterator[str]:
-    yield "Temperatures and split-conformal prediction sets were fitted on the validation patients."
+    yield "Bias-corrected temperature scaling and class-conditional conformal sets were fitted on validation patients."
+    if request := Request.of(plan.sensitivity, plan.specificity):
+        yield f"Each threshold was set for {request} on the validation patients."
+    elif any(len(target.classes) == 2 for target in cases.question.targets):
+        yield "Of two classes, the positive one was called from its share of the training patients."
     yield f"A patient was flagged whose mean tile lay further out than {1 - FALSE_ALARMS:.0%} of development patients'."
     if cases.differentials:
         yield "A patient was consistent if the top k classes held over half of their k clinical differentials."

@@ -86,6 +86,11 @@ def write_report(
         for row in tables["shortcuts"]
         if row["flagged"]
     ]
+    summary += [
+        f"{reference} in {name}: {caution}"
+        for name, result in outcomes[reference].results.items()
+        for caution in result.get("cautions", ())
+    ]
     write_page(
         folder / "report.html",
         "study.html",

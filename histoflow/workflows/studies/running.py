@@ -144,7 +144,7 @@ def _training(steps: Steps, cases: StudyCases, entry: Entry) -> Result:
     """Kinds are stated, since a part of the table could be read otherwise than the whole."""
     question, covariates = cases.question, cases.table.columns(entry.covariates)
     targets = [target.name for target in question.targets]
-    return steps.plan.model_dump(include={"positive", "group", "trials", "seed"}) | {
+    return steps.plan.model_dump(include={"positive", "sensitivity", "specificity", "group", "trials", "seed"}) | {
         "target": targets,
         "covariates": covariates,
         "categorical": targets + [each.name for each in question.covariates if each.levels and each.name in covariates],

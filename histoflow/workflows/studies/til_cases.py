@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from histoflow.cohorts.bands import banded
 from histoflow.cohorts.cohort import Patient
 from histoflow.cohorts.labels import label_key
 from histoflow.cohorts.sheets import column_key, read_sheet
-from histoflow.cohorts.strata import dealt_folds
+from histoflow.cohorts.strata import dealt_folds, shuffled
 from histoflow.cohorts.tables import Table
 from histoflow.workflows.prognosis.cohort import Columns, read_cohort
 from histoflow.workflows.slide_batch import SlideBatch
@@ -50,7 +51,7 @@ class TilCases:
         """The table's, or else one by patient within each grade, which both stages then share."""
         if given := self.table.splits():
             return given
-        grades = self.table.subgroups(self.plan.by[0]) if self.present(*self.plan.by) else {}
+        grades = banded(self.table, self.plan.by[0]) if self.present(*self.plan.by) else {}
         patients = [Patient(patient, slides, (grades.get(patient),)) for patient, slides in self.batch.patients.items()]
         tested = set().union(*dealt_folds(patients, 10, self.plan.seed)[: round(10 * self.plan.test_share)])
         return {patient.id: "test" if patient.id in tested else "train" for patient in patients}
@@ -63,6 +64,15 @@ class TilCases:
         seen = {p for p, slides in self.batch.patients.items() if learnt & {name.casefold() for name in (p, *slides)}}
         parts = self.drawn_split() if not self.plan.tiles else self.table.splits() or {}
         return {p: "train" if p in seen else parts.get(p, "test") for p in self.batch.patients} if seen or parts else {}
+
+    def survival_split(self, parts: Mapping[str, str]) -> Mapping[str, str]:
+        """The tiles may come from a few patients, so the Cox model also learns from all but a share of the others."""
+        if self.table.splits() or not parts:
+            return parts
+        followed = self.followed() & parts.keys()
+        unseen = shuffled((patient for patient in followed if parts[patient] == "test"), self.plan.seed)
+        tested = set(unseen[: round(self.plan.test_share * len(followed))] if self.plan.tiles else unseen)
+        return {patient: "test" if patient in tested else "train" for patient in parts}
 
     def followed(self) -> set[str]:
         patients = set(self.table.patient_ids)

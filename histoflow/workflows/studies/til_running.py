@@ -37,7 +37,7 @@ def run_til_study(plan: TilPlan, out: Path, placement: Placement) -> Result:
         both = _train(ledger, plan, "til", plan.til, sources["til"], {"lesion_model": lesion.main["model_uri"]})
         parts = cases.split_after([Path(each.main["out"], "split.csv") for each in (lesion, both)])
         index = _index(ledger, cases, both.main["model_uri"], ledger.write_table("slides.csv", cases.rows(parts)))
-        followed = ledger.write_table("survival.csv", cases.rows(parts, cases.followed()))
+        followed = ledger.write_table("survival.csv", cases.rows(cases.survival_split(parts), cases.followed()))
         outcomes = {name: _survival(ledger, cases, name, followed, index["out"]) for name in cases.endpoints()}
         say("== report")
         with ledger.report_folder() as folder:

@@ -1,0 +1,58 @@
+"""Subgroups from a column of numbers, such as age."""
+
+import math
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+
+from histoflow.cohorts.labels import order_classes
+from histoflow.cohorts.numbers import read_number
+from histoflow.cohorts.question import MOST_CODES, SITE_COLUMNS, holds_numbers
+from histoflow.cohorts.tables import Table
+
+_BANDS = 4
+_BAND = re.compile(r"under \S+|(?P<start>\S+) (to under \S+|or more)")
+_CODE_WORDS = {*SITE_COLUMNS, "cohort", "batch", "fold", "id", "code"}
+
+
+def banded(table: Table, column: str) -> dict[str, str]:
+    """Each patient's subgroup: the column's value or, where it holds many numbers, a band of about a quarter of them.
+
+    Numbers that name a site or a batch are not put in bands. A word among the numbers is a subgroup of its own.
+    """
+    names = table.subgroups(column)
+    if _CODE_WORDS & set(re.findall("[a-z]+", column.lower())) or not holds_numbers(table, column, MOST_CODES):
+        return names
+    # Where a patient's slides differ, `subgroups` has joined their values, and their mean decides.
+    parts = {patient: list(map(read_number, name.split(" + "))) for patient, name in names.items()}
+    values = {patient: float(np.mean(np.array(own))) for patient, own in parts.items() if None not in own}
+    if not (edges := _round_edges(np.array(list(values.values())))):
+        return names
+    titles = [f"under {edges[0]:g}", *(f"{low:g} to under {high:g}" for low, high in pairwise(edges))]
+    titles.append(f"{edges[-1]:g} or more")
+    return names | {patient: titles[np.searchsorted(edges, value, "right")] for patient, value in values.items()}
+
+
+def order_subgroups(names: Iterable[str]) -> list[str]:
+    """Bands from the lowest up, and then other names in their natural order."""
+
+    def start(name: str) -> float:
+        found = _BAND.fullmatch(name)
+        return math.inf if not found else read_number(found["start"] or "") or (0 if found["start"] else -math.inf)
+
+    return sorted(order_classes(names), key=start)
+
+
+def _round_edges(values: np.ndarray) -> list[float]:
+    """The quartiles, rounded to a multiple of 1 or 5 times a power of ten that is finer than the bands."""
+    if len(distinct := np.unique(values)) < 2:
+        return []
+    shares = np.arange(1, _BANDS) / _BANDS
+    if not np.diff(quartiles := np.quantile(values, shares)).all():  # as where most values are 0
+        quartiles = np.quantile(distinct, shares)
+    power = 10 ** np.floor(np.log10(width := np.diff(quartiles).min()))
+    step = 5 * power if 5 * power <= width else power
+    edges = {float(f"{round(each / step) * step:g}") for each in quartiles}
+    return sorted(edge for edge in edges if distinct[0] < edge <= distinct[-1])

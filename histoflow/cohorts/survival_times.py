@@ -1,0 +1,30 @@
+"""The times at which survival is reported."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from histoflow.cohorts.numbers import read_number
+from histoflow.errors import HistoflowError
+
+_UNITS_A_YEAR = {"day": 365, "week": 52, "month": 12, "year": 1}
+_YEARS = (1, 3, 5)
+
+
+def survival_times(column: str, times: np.ndarray, events: np.ndarray, words: Sequence[str]) -> list[float]:
+    """Those in `words`; or 1, 3 and 5 years where the column's name gives its unit, and otherwise round times."""
+    from matplotlib.ticker import MaxNLocator  # slow to import, and only survival needs it
+
+    pieces = [piece for word in words for piece in word.split(",")]
+    if given := list(map(read_number, pieces)):
+        if not all(time and 0 < time <= times.max() for time in given):
+            raise HistoflowError(
+                f"--times {','.join(pieces)}: give numbers above 0 and within follow-up, which ends at {times.max():g}"
+            )
+        return sorted({time for time in given if time})
+    name, first = column.lower(), times[events].min(initial=times.max())
+    years = [float(n * units) for word, units in _UNITS_A_YEAR.items() if re.search(word, name) for n in _YEARS]
+    rounded = list(map(float, MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, np.percentile(times, 90))))
+    usable = ([time for time in own if first <= time <= times.max() and time > 0][:3] for own in (years, rounded))
+    return next(filter(None, usable), [float(times.max())])

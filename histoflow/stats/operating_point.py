@@ -1,0 +1,73 @@
+"""The threshold from which the positive one of two classes is called, and what it may be expected to give."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from histoflow.catalog import Record
+from histoflow.errors import HistoflowError
+
+Measure = Literal["sensitivity", "specificity"]
+MEASURES: tuple[Measure, Measure] = "sensitivity", "specificity"
+
+
+class Request(Record):
+    """The sensitivity or specificity that a user has asked for."""
+
+    measure: Measure
+    value: float
+
+    @classmethod
+    def of(cls, sensitivity: float | None, specificity: float | None) -> "Request | None":
+        if sensitivity and specificity:
+            raise HistoflowError("One threshold cannot promise both: give --sensitivity or --specificity.")
+        value = sensitivity or specificity
+        return cls(measure="sensitivity" if sensitivity else "specificity", value=value) if value else None
+
+    @property
+    def cases_needed(self) -> int:
+        """A new case falls beyond all of n earlier ones once in n + 1 times."""
+        return math.ceil(round(self.value / (1 - self.value), 9))
+
+    def __str__(self) -> str:
+        return f"a {self.measure} of {self.value:g}"
+
+
+class OperatingPoint(Record):
+    """How a threshold was chosen, and what it gave on the validation cases."""
+
+    request: Request | None = None
+    cases: dict[Measure, int] = {}
+    """The positive validation cases for sensitivity, and the negative ones for specificity."""
+    reached: dict[Measure, float] = {}
+
+    @classmethod
+    def of(cls, positive: np.ndarray, called: np.ndarray, request: Request | None = None) -> "OperatingPoint":
+        right = dict(zip(MEASURES, (called[positive], ~called[~positive]), strict=True))
+        reached = {measure: float(own.mean()) for measure, own in right.items() if len(own)}
+        return cls(request=request, cases={measure: len(own) for measure, own in right.items()}, reached=reached)
+
+    @property
+    def supported(self) -> float | None:
+        """The most that can be promised of the requested measure, if the cases were too few for the request."""
+        if self.request and (cases := self.cases.get(self.request.measure)) is not None:
+            return cases / (cases + 1) if cases < self.request.cases_needed else None
+        return None
+
+
+def requested_threshold(positive: np.ndarray, probabilities: np.ndarray, request: Request) -> float:
+    """The threshold at which new cases like these reach the request on average.
+
+    It is the order statistic of conformal prediction, within one class. With too few cases it is the most extreme one.
+    """
+    sign = 1 if request.measure == "sensitivity" else -1
+    scores, is_own = sign * probabilities, positive == (sign > 0)
+    if not is_own.any():
+        return float(sign < 0)
+    own, others = np.sort(scores[is_own]), scores[~is_own]
+    limit = own[max(math.floor(round((len(own) + 1) * (1 - request.value), 9)), 1) - 1]
+    # Moving halfway to the nearest case of the other class costs no validation case, and adds a margin.
+    beyond = others[others < limit]
+    threshold = sign * ((limit + beyond.max()) / 2 if len(beyond) else limit)
+    return float(threshold if sign > 0 else np.nextafter(threshold, 2))

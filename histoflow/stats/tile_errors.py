@@ -1,0 +1,32 @@
+"""A share of tiles, corrected for the errors of the classifier that counted them."""
+
+from typing import cast
+
+import numpy as np
+
+from histoflow.stats.bootstrap import Estimate
+
+_CANDIDATES = np.linspace(0, 1, 10_001)
+
+
+def corrected_share(apparent: Estimate, sensitivity: Estimate, specificity: Estimate) -> Estimate:
+    """Rogan and Gladen's (1978) estimate. It is undefined for a classifier that is no better than chance.
+
+    The interval holds each true share whose expected calls agree with those seen, within the three estimates' own
+    intervals combined (Zou and Donner, 2008).
+    """
+    if None in (*apparent, *sensitivity, *specificity):
+        return Estimate(None, None, None)
+    seen, found, cleared = (np.array(cast(tuple[float, ...], each)) for each in (apparent, sensitivity, specificity))
+    if (contrast := found[0] + cleared[0] - 1) <= 0:
+        return Estimate(None, None, None)
+    value, true = float(np.clip((seen[0] + cleared[0] - 1) / contrast, 0, 1)), _CANDIDATES
+
+    def margin(end: int, opposite: int) -> np.ndarray:
+        steps = seen[end] - seen[0], true * (found[opposite] - found[0]), (1 - true) * (cleared[end] - cleared[0])
+        return np.sqrt(sum(step**2 for step in steps))
+
+    # A count beyond what any true share would give is treated as the nearest that one would.
+    excess = (value - true) * contrast
+    agreeing = true[(excess - margin(1, 2) <= 0) & (excess + margin(2, 1) >= 0)]
+    return Estimate(value, float(agreeing.min(initial=value)), float(agreeing.max(initial=value)))

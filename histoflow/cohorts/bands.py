@@ -4,35 +4,42 @@ import math
 import re
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from histoflow.cohorts.labels import order_classes
 from histoflow.cohorts.numbers import read_number
-from histoflow.cohorts.question import MOST_CODES, SITE_COLUMNS, holds_numbers
+from histoflow.cohorts.question import MOST_CODES, SITE_COLUMNS
 from histoflow.cohorts.tables import Table
 
+K = TypeVar("K")
 _BANDS = 4
 _BAND = re.compile(r"under \S+|(?P<start>\S+) (to under \S+|or more)")
 _CODE_WORDS = {*SITE_COLUMNS, "cohort", "batch", "fold", "id", "code"}
 
 
 def banded(table: Table, column: str) -> dict[str, str]:
-    """Each patient's subgroup: the column's value or, where it holds many numbers, a band of about a quarter of them.
+    """Each patient's subgroup in this column."""
+    return in_bands(table.subgroups(column), column)
+
+
+def in_bands(names: dict[K, str], column: str) -> dict[K, str]:
+    """Each value as it is or, where there are many numbers, as a band that holds about a quarter of them.
 
     Numbers that name a site or a batch are not put in bands. A word among the numbers is a subgroup of its own.
     """
-    names = table.subgroups(column)
-    if _CODE_WORDS & set(re.findall("[a-z]+", column.lower())) or not holds_numbers(table, column, MOST_CODES):
+    # Where a patient's slides differ, their values have been joined, and their mean decides.
+    parts = {key: list(map(read_number, name.split(" + "))) for key, name in names.items()}
+    values = {key: float(np.mean(np.array(own))) for key, own in parts.items() if None not in own}
+    distinct = {number for own in parts.values() for number in own} - {None}
+    if _CODE_WORDS & set(re.findall("[a-z]+", column.lower())) or len(distinct) <= MOST_CODES:
         return names
-    # Where a patient's slides differ, `subgroups` has joined their values, and their mean decides.
-    parts = {patient: list(map(read_number, name.split(" + "))) for patient, name in names.items()}
-    values = {patient: float(np.mean(np.array(own))) for patient, own in parts.items() if None not in own}
     if not (edges := _round_edges(np.array(list(values.values())))):
         return names
     titles = [f"under {edges[0]:g}", *(f"{low:g} to under {high:g}" for low, high in pairwise(edges))]
     titles.append(f"{edges[-1]:g} or more")
-    return names | {patient: titles[np.searchsorted(edges, value, "right")] for patient, value in values.items()}
+    return names | {key: titles[np.searchsorted(edges, value, "right")] for key, value in values.items()}
 
 
 def order_subgroups(names: Iterable[str]) -> list[str]:

@@ -51,6 +51,8 @@ def save_class_plots(predictions: Predictions, scores: Mapping[str, Estimate], t
 def with_interval(estimate: Estimate) -> str:
     if estimate.value is None:
         return "undefined"
+    if estimate.low is None or estimate.high is None:
+        return f"{estimate.value:.3f} (no interval)"
     return f"{estimate.value:.3f} (95% CI {estimate.low:.3f} to {estimate.high:.3f})"
 
 

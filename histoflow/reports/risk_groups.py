@@ -13,7 +13,7 @@ from histoflow.stats.kaplan_meier import group_curves, log_rank
 def save_risk_groups(part: Predictions, title: str, path: Path) -> list[dict[str, Any]]:
     """Draws their curves, and returns a row for each."""
     times, events, groups = part.truth[:, 0], part.truth[:, 1] > 0, part.risk_groups
-    curves = group_curves(times, events, groups, ("low", "high"))
+    curves = group_curves(times, events, groups, ("low", "high"), part.effect)
     _, p = log_rank(times, events, groups, part.effect) or (None, None)
     save_curves(
         {f"{name} risk": own for name, own in curves.items()},

@@ -21,7 +21,7 @@ class Fitted(NamedTuple):
 
     def under(self, weights: np.ndarray) -> np.ndarray:
         """Its value in each bootstrap draw, to first order."""
-        return self.value + (weights - 1) @ self.influence
+        return self.value + (weights @ self.influence - self.influence.sum())
 
 
 def calibration_intercept(happened: np.ndarray, probabilities: np.ndarray) -> Fitted:

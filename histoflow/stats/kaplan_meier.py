@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from lifelines import KaplanMeierFitter
 from lifelines.statistics import multivariate_logrank_test
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtr, ndtri
 
 from histoflow.stats.bootstrap import Estimate
+from histoflow.stats.interval_methods import TAIL
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,9 @@ class Curve:
     """(steps, 3): survival, and the ends of its 95% log-log Greenwood interval."""
 
     @classmethod
-    def of(cls, times: np.ndarray, events: np.ndarray) -> "Curve":
-        fitted = KaplanMeierFitter().fit(times, events)
+    def of(cls, times: np.ndarray, events: np.ndarray, effect: float = 1.0) -> "Curve":
+        """`effect` multiplies the variance, for a group that a cross-validated risk has chosen."""
+        fitted = KaplanMeierFitter(2 * ndtr(ndtri(TAIL) * np.sqrt(effect))).fit(times, events)
         values = np.hstack([fitted.survival_function_, fitted.confidence_interval_])
         values[values[:, 0] == 0, 2] = np.nan  # at 0 the formula has no upper end, where lifelines gives 0
         return cls(times, events, np.asarray(fitted.timeline, float), values)
@@ -42,9 +44,11 @@ class Curve:
         return Estimate(*(float(own[0]) if len(own) else None for own in reached))
 
 
-def group_curves(times: np.ndarray, events: np.ndarray, groups: np.ndarray, names: Iterable[str]) -> dict[str, Curve]:
+def group_curves(
+    times: np.ndarray, events: np.ndarray, groups: np.ndarray, names: Iterable[str], effect: float = 1.0
+) -> dict[str, Curve]:
     """For each of the names that has a patient."""
-    return {name: Curve.of(times[groups == name], events[groups == name]) for name in names if name in groups}
+    return {name: Curve.of(times[groups == name], events[groups == name], effect) for name in names if name in groups}
 
 
 def log_rank(

@@ -28,7 +28,7 @@ def class_methods(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[st
         methods |= {"sensitivity": Share(sizes[1]), "specificity": Share(sizes[0]), "ruled_out": Share(everyone)}
         methods |= dict.fromkeys(("precision", "ppv"), Share(Count.of(owners[predicted == 1])))
         methods |= {"npv": Share(Count.of(owners[predicted == 0])), "auroc": area_method(truth == 1, owners)}
-        return methods | dict.fromkeys(("f1", "auprc"), Bounded(sizes[1]))
+        return methods | {"auprc": Bounded(sizes[1]), "f1": Bounded(Count.of(owners[(truth == 1) | (predicted == 1)]))}
     half = Count(balanced.cases / 2, balanced.patients / 2)
     methods |= dict.fromkeys(("auroc", "auroc_weighted"), Area(half, others=half))
     return methods | {f"auroc_class_{name}": area_method(truth == k, owners) for k, name in enumerate(classes)}
@@ -65,7 +65,10 @@ def resampled_mean(
     """The mean of truth values, or of numbers that lie within `limits`."""
     count = Count.of(np.asarray(patient_ids))
     drawn = resample_patients(lambda weights: {"": weighted_mean(values, weights)}, patient_ids, seed)[""]
-    return Resampled(drawn, Share(count) if values.dtype == bool else Bounded(count, *limits))
+    if values.dtype == bool:
+        return Resampled(drawn, Share(count))
+    plain = Percentile(count, *limits)
+    return Resampled(drawn, Bounded(count, *limits) if plain.at_limit(drawn) else plain)
 
 
 def mean_estimate(values: np.ndarray, patient_ids: Sequence[str], limits: tuple[float, float] = (0, 1)) -> Estimate:

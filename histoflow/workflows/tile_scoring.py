@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from histoflow.cohorts.bands import in_bands
 from histoflow.cohorts.labels import label_key, tidy_labels
 from histoflow.cohorts.sheets import column_key
 from histoflow.cohorts.tile_folders import LabelledTile, TileSet
@@ -37,7 +38,8 @@ def tile_findings(fits: Sequence[TileFit], splits: Sequence[Parts], by: str | No
     if len(splits) > 1:
         details["fold"] = [str(fold) for fold, parts in enumerate(splits) for _ in parts["test"]]
     if by:
-        details["subgroup"] = [value or "(blank)" for value in detail(tiles, by, "--by")]
+        values = {place: value or "(blank)" for place, value in enumerate(detail(tiles, by, "--by"))}
+        details["subgroup"] = list(in_bands(values, by).values())
     answers, labels = stacked([fit.answers for fit in fits]), [[tile.label for tile in tiles]]
     found = CohortPredictions.of(fits[0].model.config, [tile.group for tile in tiles], answers, labels, details)
     scores = found.scores(by_fold=len(splits) > 1)

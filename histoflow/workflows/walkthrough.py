@@ -19,7 +19,7 @@ from histoflow.workflows.options import Result
 from histoflow.workflows.promote import promote
 from histoflow.workflows.train import train
 
-PATIENTS = 40
+PATIENTS = 50  # which leaves the five test patients of each class that promotion needs
 _NAME = "synthetic-demo"
 _NEW_SLIDES = {"new-normal.svs": False, "new-lesion.svs": True}
 

@@ -66,9 +66,9 @@ def test_a_perfect_auroc_has_newcombes_lower_bound():
     assert (value, high, (1 - low) / variance**0.5) == pytest.approx((1, 1, norm.ppf(0.975)), abs=1e-5)
 
 
-@given(st.integers(1, 6), st.integers(0, 12), st.sampled_from([0, 1, 60]), st.integers(0, 9))
+@given(st.integers(0, 6), st.integers(0, 12), st.sampled_from([0, 1, 60]), st.integers(0, 9))
 def test_no_interval_has_zero_width_or_misses_its_estimate(positives, negatives, gap, seed):
-    positive = np.arange(positives + negatives) < positives
+    positive = np.arange(max(positives + negatives, 1)) < positives
     noise = np.random.default_rng(seed).normal(size=len(positive)) * (seed % 2)
     for name, (value, low, high) in scored(positive, noise + gap * (positive - 0.5)).scores().items():
         assert low is None or (low <= value <= high and low < high), name

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from helpers import TINY_CTMIL, data, encoded, make_cohort, read_rows, write_h5
+from scipy.special import logit
 
 import histoflow
 from histoflow.tracking.servers import loopback_session, model_server
@@ -58,8 +59,8 @@ def test_the_server_and_predict_agree_for_a_slide_and_its_bags(name, lung):
     ]
     values = [float(row["subtype_prob_scc"]) for row in served + offline]
     assert len(values) == 4
-    assert 0.001 < values[0] < 0.999
     assert np.ptp(values) <= 1e-5
+    assert np.ptp(logit(values)) <= 1e-3  # near 0 or 1, any two probabilities would agree
     assert len({row["model_id"] for row in served + offline}) == 1
 
 

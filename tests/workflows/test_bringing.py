@@ -1,6 +1,7 @@
 """Tables and features from elsewhere, from training to serving and maps."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import data, encoded, make_cohort, read_rows, write_h5, write_rows
+from helpers import data, encoded, make_cohort, read_rows, scored, write_h5, write_rows
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 import histoflow
@@ -163,11 +165,13 @@ def test_slides_scored_one_by_one_are_resampled_and_recognised_as_their_patients
         assert found["patient_id"].is_unique
         patients = [own for _, own in found.groupby("same_patient")]
         assert {len(own) for own in patients} == {3}
-        picks = np.random.default_rng(0).integers(len(patients), size=(1000, len(patients)))
-        labels, scores = (np.array([own[name] for own in patients]) for name in ("label", "label_prob_1"))
-        draws = [roc_auc_score(labels[own].ravel(), scores[own].ravel()) for own in picks]
+        positive, logits = found["label"].to_numpy() == 1, logit(found["label_prob_1"].to_numpy())
+        by_slide = scored(positive, logits)
+        by_patient = replace(by_slide, patient_ids=found["same_patient"].tolist())
+        assert result["metrics"]["auroc"] == pytest.approx(roc_auc_score(positive, logits))
         ends = [result["metrics"][f"auroc_ci_{end}"] for end in ("low", "high")]
-        assert ends == pytest.approx(np.percentile(draws, [2.5, 97.5]))
+        assert ends == pytest.approx(by_patient.scores()["auroc"][1:])
+        assert np.ptp(ends) > 1.2 * np.ptp(by_slide.scores()["auroc"][1:])
 
     (pair,) = histoflow.compare(["mean/predictions.csv", "amil/predictions.csv"], target="label")["pairs"]
     assert (pair["patients"], pair["p_delong"]) == (len(patients), None)

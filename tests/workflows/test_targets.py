@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import cli, encoded, make_cohort, read_page, read_rows, write_h5, write_rows
-from scipy.stats import wilcoxon
+from scipy.stats import norm, wilcoxon
 from sklearn import metrics
 
 import histoflow
@@ -108,7 +108,9 @@ def test_a_number_is_estimated_in_its_own_units_with_an_interval(tmp_path, refus
     (pair,) = histoflow.compare(["a/predictions.csv", "b/predictions.csv"], target="size")["pairs"]
     errors = np.abs(truth - estimates), np.abs(truth - column(read_rows("b/predictions.csv"), "size_pred"))
     assert pair["difference"] == pytest.approx(errors[0].mean() - errors[1].mean())
-    assert pair["p_wilcoxon"] == pytest.approx(wilcoxon(*errors).pvalue)
+    assert pair["p_wilcoxon"] == pytest.approx(
+        2 * norm.sf(norm.isf(wilcoxon(*errors).pvalue / 2) / 2.5**0.5), rel=1e-6, abs=0
+    )
     assert "cannot predict a number" in refusal(histoflow.crossval, table, model="clam-sb", **options)
 
 
@@ -145,7 +147,9 @@ def test_the_deeppmd_study_with_rare_classes_specimens_and_unknown_primaries(tmp
         number = int(row["patient_id"][1:])
         row["cohort"] = "A" if number < 200 else "BC"[number % 2]
         row["differentials"] = f"{ORIGINS[number % 3].title()}; skin, lung" if not row["origin"] else ""
-        row["origin"] = ("skin", "bone")[number % 40 > 1] if number % 20 == 1 else row["origin"]
+        row["origin"] = {1: "skin", 21: "bone", 41: "eye", 61: "ear", 201: "skin", 221: "bone"}.get(
+            number, row["origin"]
+        )
     plan = (SHIPPED / "models/studies/deeppmd-paper.yaml").read_text()
     small = json.dumps({"dim": 16, "hidden": 8, "max_epochs": 3, "learning_rate": 1e-2})
     Path("s.yaml").write_text(
@@ -174,7 +178,7 @@ def test_the_deeppmd_study_with_rare_classes_specimens_and_unknown_primaries(tmp
         "Top-3 accuracy",
         "Consistency with",
         "aspirate",
-        "bone, skin were merged",
+        "bone, ear, eye, skin were merged",
         "covariates sex",
     ):
         assert part in text

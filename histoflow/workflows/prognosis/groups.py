@@ -72,7 +72,7 @@ def compare_groups(cohort: SurvivalCohort, grouping: Grouping) -> list[Compared]
     for name, test in ({"training": False, "test": True} if cohort.tested else {"all": False}).items():
         patients = [patient for patient in cohort.having(test=test) if patient in grouping.of]
         (times, events), groups = cohort.outcomes(patients), np.array([grouping.of[patient] for patient in patients])
-        curves = group_curves(times, events, groups, grouping.names)
+        curves = group_curves(times, events, groups, grouping.names, cohort.marker_effect)
         statistic, p = log_rank(times, events, groups, cohort.marker_effect) or (None, None)
         corrected = grouping.searched is not None and not test
         row = {"cohort": name, "patients": len(patients), "events": int(events.sum()), "chi_square": statistic}

@@ -115,7 +115,7 @@ def _design(plan: Plan, cases: StudyCases) -> Iterator[str]:
         positive = f", with {target.classes[1]} as the positive class" * (len(target.classes) == 2)
         yield f"{target.name} ({', '.join(target.classes)}) was predicted{positive}."
         if target.rare_labels:
-            yield f"{', '.join(target.rare_labels)} were merged, with under {plan.merge_rare} patients in some cohort."
+            yield f"{', '.join(target.rare_labels)} were merged, with under {plan.merge_rare} development patients."
     yield "A patient's slides formed one bag."
     if cases.question.covariates:
         yield "Covariates were scaled on the training patients, whose mean and an indicator replaced a missing one."

@@ -53,13 +53,13 @@ def order_subgroups(names: Iterable[str]) -> list[str]:
 
 
 def _round_edges(values: np.ndarray) -> list[float]:
-    """The quartiles, rounded to a multiple of 1 or 5 times a power of ten that is finer than the bands."""
+    """The quartiles, rounded to a multiple of 1 or 5 times a power of ten that is under half a band."""
     if len(distinct := np.unique(values)) < 2:
         return []
     shares = np.arange(1, _BANDS) / _BANDS
     if not np.diff(quartiles := np.quantile(values, shares)).all():  # as where most values are 0
         quartiles = np.quantile(distinct, shares)
-    power = 10 ** np.floor(np.log10(width := np.diff(quartiles).min()))
-    step = 5 * power if 5 * power <= width else power
+    power = 10 ** np.floor(np.log10(coarsest := np.diff(quartiles).min() / 2))
+    step = 5 * power if 5 * power <= coarsest else power
     edges = {float(f"{round(each / step) * step:g}") for each in quartiles}
     return sorted(edge for edge in edges if distinct[0] < edge <= distinct[-1])

@@ -49,16 +49,18 @@ def _calibration_line(limit: CalibrationLimit, scores: Mapping[str, Resampled], 
     """Of several classes' lines, those that fail, or else the first."""
     ranges = {}
     if limit.most_intercept:
-        ranges["intercept"] = -limit.most_intercept, limit.most_intercept, f"within {limit.most_intercept:g} of 0"
+        ranges["intercept"] = -limit.most_intercept, limit.most_intercept, f"to within {limit.most_intercept:g} of 0"
     if limit.least_slope:
-        ranges["slope"] = limit.least_slope, np.inf, f"{limit.least_slope:g} or more"
+        ranges["slope"] = limit.least_slope, np.inf, f"{limit.least_slope:g}"
     for part, (least, most, needs) in ranges.items():
         names, verdicts = [name for name in scores if name.startswith(f"calibration_{part}")], []
         for name in names:
             _, low, high = scores[name].estimate(tail / len(names))
             if low is not None and high is not None:
                 gate, figure = name.replace("_", " ", 3), shown(scores[name].estimate())
-                verdicts.append(Verdict.of(gate, high >= least and low <= most, figure, f"may be {needs}"))
+                verdicts.append(
+                    Verdict.of(gate, high >= least and low <= most, figure, f"an interval that reaches {needs}")
+                )
         yield from [each for each in verdicts if each.result == "failed"] or verdicts[:1]
 
 
@@ -71,5 +73,5 @@ def _operating_point(
         if request:
             least = request.value - limit.tolerance if request.measure == measure else limit.least_traded
         if (high := scores[measure].estimate(tail).high) is not None:
-            needs = f"may be {least:.3g} or more" + f", as {request} was asked for" * bool(request)
+            needs = f"an interval that reaches {least:.3g}" + f", as {request} was asked for" * bool(request)
             yield Verdict.of(f"{measure} at the threshold", high >= least, shown(scores[measure].estimate()), needs)

@@ -29,7 +29,8 @@ def unsupported_request(target: Target, point: OperatingPoint | None) -> Iterato
         yield (
             f"Too few patients for {point.request}: the threshold of {target.name} rests on "
             f"{point.cases[point.request.measure]} validation patients who are {_class_for(target, point)}, and needs "
-            f"{point.request.cases_needed}. It calls all of them rightly, so expect about {point.supported:.2f}."
+            f"{point.request.cases_needed}. It calls all of them rightly, so expect {point.supported:.2f} at best. "
+            "A single network gets more validation patients with `--set inner_folds=5`."
         )
 
 

@@ -35,7 +35,7 @@ def subgroup_verdicts(
             passed = gap.high is None or gap.high >= 0
         figure = f"{name}: {own.main_metric} {shown(score)} on {parts[name].patient_count} patients"
         judged.append((passed, cast(float, score.value), figure))
-    needs = f"not shown to be under {floor:g} or, unless shown to be over it, under the rest; {len(names)} tested"
+    needs = f"surely above {floor:g}, or not surely under that or the rest; {len(names)} tested"
     for place, (passed, _, figure) in enumerate(sorted(judged)):
         if place == 0 or not passed:
             yield Verdict.of(f"worst {gate}", passed, figure, needs)

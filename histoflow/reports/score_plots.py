@@ -35,7 +35,9 @@ def save_plots(
         stem = f"{folder}/{plot_prefix(prefix)}"
         if part.classes:
             save_class_plots(part, own, title, stem)
-            _save_reliability(part, f"{title}\nECE {with_interval(own['ece'])}", Path(f"{stem}reliability.png"))
+            names = {"ece": "ECE", "calibration_intercept": "Intercept", "calibration_slope": "Slope"}
+            lines = [title, *(f"{words} {with_interval(own[name])}" for name, words in names.items() if name in own)]
+            _save_reliability(part, "\n".join(lines), Path(f"{stem}reliability.png"))
         elif part.target.event:
             from histoflow.reports.risk_groups import save_risk_groups  # lifelines takes a second to import
 
@@ -49,7 +51,7 @@ def save_plots(
 
 
 def _save_reliability(part: Predictions, title: str, path: Path) -> None:
-    with figure_saved_as(path, (4.8, 5.4)) as figure:
+    with figure_saved_as(path, (4.8, 5.8)) as figure:
         upper, lower = figure.subplots(2, sharex=True, height_ratios=(5, 1))
         upper.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
         if part.answer.uncalibrated is not None:

@@ -124,4 +124,6 @@ def describe_calibration(config: ModelConfig) -> Result:
         rows.append({"target": target.name, "validation_cases": own.cases, "coverage": own.coverage})
         rows[-1] |= {"temperature": getattr(own, "temperature", None)}
         rows[-1] |= {"threshold": getattr(own, "threshold", None) if len(target.classes) == 2 else None}
+        point = config.operating_point(place)
+        rows[-1] |= {"chosen_for": str(point.request) if point and point.request else None}
     return {"calibration": rows}

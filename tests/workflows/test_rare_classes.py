@@ -28,7 +28,7 @@ def cohort(name, patients, *, share=0.2, shift=0.0, seed=0, views=("bags",)):
 def test_a_requested_sensitivity_is_stored_served_and_checked_on_a_new_cohort(client):
     result = histoflow.train(cohort("a", 300), features="bags", sensitivity=0.9, name="m", out="o", by="age", **QUICK)
     threshold = result["metrics"]["threshold"]
-    assert list(result["subgroups"]) == ["under 40", "40 to under 60", "60 to under 70", "70 or more"]
+    assert list(result["subgroups"]) == ["under 45", "45 to under 55", "55 to under 70", "70 or more"]
     assert "chosen for a sensitivity of 0.9" in histoflow.models("m", 1)["card"]
 
     alike = histoflow.evaluate("models:/m/1", cohort("b", 500, seed=1), features="bags", out="b")
@@ -59,7 +59,7 @@ def test_too_few_positives_and_impossible_requests_are_said(client, refusal):
     table = cohort("a", 50)
     result = histoflow.train(table, features="bags", sensitivity=0.95, **QUICK)
     assert "rests on 8 validation patients who are yes, and needs 19" in result["cautions"][0]
-    assert "expect about 0.89" in result["cautions"][0]
+    assert "expect 0.89 at best" in result["cautions"][0]
     assert "cannot promise both" in refusal(histoflow.train, table, features="bags", sensitivity=0.9, specificity=0.9)
     assert "less than 1" in refusal(histoflow.crossval, table, features="bags", target="y", sensitivity=95)
     assert "two classes" in refusal(histoflow.train, table, features="bags", target="age", specificity=0.9)

@@ -70,6 +70,7 @@ def details_of(results: Mapping[str, Result], prefix: str, *, ranked: bool) -> R
     return {
         "titles": titles,
         "metrics": metrics,
+        "cautions": [f"{name}: {each}" for name, result in results.items() for each in result.get("cautions", ())],
         "subgroups": subgroups,
         "plots": {name: [file.read_bytes() for file in own if file.exists()] for name, own in files.items()},
     }

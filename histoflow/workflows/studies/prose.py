@@ -20,7 +20,6 @@ from histoflow.workflows.options import Result
 from histoflow.workflows.studies.cases import StudyCases
 from histoflow.workflows.studies.plan import Plan
 
-_FEW_PATIENTS = 50
 _WEAK_AUROC = 0.7
 
 
@@ -75,8 +74,6 @@ def _cohort_findings(cohort: Result, reference: str) -> Iterator[str]:
         yield from [f"After Holm's correction, both tests put it above {', '.join(worse)}."] * bool(worse)
         yield from [f"After Holm's correction, both tests put it below {', '.join(better)}."] * bool(better)
         yield from [f"No other model is shown to differ from {reference}."] * (not differing)
-    if cohort["patients"] < _FEW_PATIENTS:
-        yield "With so few patients, bootstrap intervals are too narrow, most of all near an AUROC of 1."
 
 
 def _features(plan: Plan, detector: Result | None, folders: Mapping[str, Path], slide: str) -> Iterator[str]:

@@ -86,11 +86,10 @@ def write_report(
         for row in tables["shortcuts"]
         if row["flagged"]
     ]
-    summary += [
-        f"{reference} in {name}: {caution}"
-        for name, result in outcomes[reference].results.items()
-        for caution in result.get("cautions", ())
-    ]
+    said = {
+        each: name for name, own in reversed(outcomes[reference].results.items()) for each in own.get("cautions", ())
+    }
+    summary += [f"{reference} in {name}: {caution}" for caution, name in reversed(said.items())]
     write_page(
         folder / "report.html",
         "study.html",

@@ -14,7 +14,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 Ends = tuple[float, float]
 TAIL = 0.025
 """The share of experiments in which the truth lies beyond each end of a 95% interval."""
-_EXACT_BELOW = 30
+_EXACT_BELOW = 40
 _EDGE = 1e-9
 # The percentile interval takes over gradually between these numbers of patients, and of patients' worth of errors.
 _ENOUGH_PATIENTS, _ENOUGH_ERRORS = (50, 100), (1, 3)
@@ -171,7 +171,7 @@ class CalibrationError(Percentile):
 
 
 def share_ends(share: float, cases: float, tail: float = TAIL) -> Ends:
-    """Wilson's interval, or Clopper and Pearson's for under 30 cases, where Wilson's can cover under 90%."""
+    """Wilson's interval, or Clopper and Pearson's for under 40 cases, where Wilson's can cover under 90%."""
     if cases >= _EXACT_BELOW - _EDGE:
         return wilson_ends(share, cases, tail)
     hits, misses = share * cases, (1 - share) * cases

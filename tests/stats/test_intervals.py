@@ -26,11 +26,11 @@ from histoflow.stats.tile_errors import corrected_share
 @given(st.integers(1, 300), st.floats(0, 1))
 def test_a_shares_interval_is_scipys(cases, share):
     hits = round(share * cases)
-    expected = binomtest(hits, cases).proportion_ci(method="exact" if cases < 30 else "wilson")
+    expected = binomtest(hits, cases).proportion_ci(method="exact" if cases < 40 else "wilson")
     assert share_ends(hits / cases, cases) == pytest.approx(tuple(expected), abs=1e-8)
 
 
-@pytest.mark.parametrize("cases", [5, 8, 10, 11, 20, 30, 50, 100, 200])
+@pytest.mark.parametrize("cases", [5, 8, 10, 11, 20, 35, 40, 50, 100, 200])
 def test_a_shares_interval_covers(cases):
     hits = np.arange(cases + 1)
     low, high = np.array([share_ends(each / cases, cases) for each in hits]).T

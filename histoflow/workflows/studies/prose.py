@@ -37,7 +37,7 @@ def methods(
         f"AUROC and AUPRC{' (macro means over classes)' * several} have 95% percentile intervals from "
         f"{DRAWS:,} bootstrap draws of patients, expanded by Student's t. With under 100 patients in a class, or very "
         "few errors, they give way to Newcombe's score interval for AUROC and to a binomial one for AUPRC. Shares have "
-        "Wilson's interval, or Clopper and Pearson's on under 30 patients. "
+        "Wilson's interval, or Clopper and Pearson's on under 40 patients. "
         f"{reference} was compared with each other model on the same patients "
         "by DeLong's test and the paired bootstrap, and in per-patient log loss by Wilcoxon's signed-rank test, with "
         "Holm's correction within each cohort and target; ablations are a family of their own. "

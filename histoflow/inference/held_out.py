@@ -98,7 +98,8 @@ def pooled(records: Sequence[HeldOut]) -> list[Predictions]:
                     groups = {column: (name, own[row]) for column, name, own in columns if own[row]}
                     rows[key]["in"] = rows[key].get("in", {}) | groups | source
                     rows[key][EFFECTS] = record.variance_effect
-                    rows[key].setdefault(_EVALUATED, record.title if record.kind == "evaluation" else None)
+                    cohort = ", ".join([record.title, *groups.get(column_key("cohort"), ())[1:]])
+                    rows[key].setdefault(_EVALUATED, cohort if record.kind == "evaluation" else None)
         latest = records[-1].thresholds.get(target.name), records[-1].operating_points.get(target.name)
         found.append(replace(_as_predictions(target, rows), threshold=latest[0], operating_point=latest[1]))
     return found
@@ -111,7 +112,10 @@ def subgroups(predictions: Predictions) -> dict[str, list[int]]:
 
 
 def external_cohorts(predictions: Predictions) -> dict[str, list[int]]:
-    """Of a pooled target: the rows of each evaluated table, without patients whom training had already tested."""
+    """Of a pooled target: the rows of each evaluated table, or of each value of its `cohort` column.
+
+    Patients whom training had already tested are in none.
+    """
     return _places([[name] if name else [] for name in predictions.details[_EVALUATED]])
 
 

@@ -133,6 +133,14 @@ def test_an_external_cohort_must_clear_the_floor_by_itself():
     assert failed([GOOD, outside], gates=apart).keys() >= {"external: auroc"}
 
 
+def test_each_cohort_of_one_evaluated_table_must_keep_the_threshold():
+    scores = np.append(scores_for(TRUTH[:260], 2.2, 1), 0.5 + scores_for(TRUTH[:40], 2.2, 2) / 2)
+    outside = record(TRUTH, scores, table="b.csv", kind="evaluation", prefix="q")
+    assert not failed([GOOD, outside])
+    named = outside.model_copy(update={"subgroups": {"Cohort": ["X"] * 260 + ["Y"] * 40}})
+    assert "evaluation on b, Y: specificity at the threshold" in failed([GOOD, named])
+
+
 @pytest.mark.slow
 def test_equally_good_sites_and_retrains_pass_and_worse_versions_do_not():
     sites, truth, outcomes = [str(number // 25) for number in range(250)], TRUTH[:80], []

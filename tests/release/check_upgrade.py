@@ -62,6 +62,6 @@ def test_a_project_of_the_first_release_carries_on(mosaics, tmp_path, monkeypatc
     after = {command.split()[0]: run(command, new) for command in COMMANDS}
     assert (after["extract"]["reused"], after["train"]["version"]) == (len(rows), 2)
     assert after["predict"]["predictions"] == before["predict"]["predictions"]
-    assert after["train"]["metrics"]["auroc"] == pytest.approx(before["train"]["metrics"]["auroc"], abs=0.06)
+    assert after["train"]["metrics"]["auroc"] == before["train"]["metrics"]["auroc"]
     assert read_rows(new / "maps/review-key.csv")[: len(key)] == key
     assert not old.exists()

@@ -53,6 +53,10 @@ def read_follow_up(table: "Table", time: str, event: str, event_value: str | Non
     return found
 
 
+def survival_column(time: float) -> str:
+    return f"survival_{time_label(time)}"
+
+
 def time_label(time: float) -> str:
     return f"{time:.10g}"
 

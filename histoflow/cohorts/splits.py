@@ -1,6 +1,6 @@
 """Splits and folds, always of whole patients, and of whole groups where patients have one."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -157,10 +157,8 @@ def _held(patients: Sequence[Patient], share: float, seed: int) -> set[str]:
 
 def _whole_groups(patients: Sequence[Patient], share: float, seed: int) -> set[str]:
     """The patients of groups that have about this share of each class, and leave every class behind."""
-    groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for patient, stratum in zip(patients, strata(patients), strict=True):
-        groups[str(patient.group)]["" if isinstance(patient.label, float) else stratum] += 1
-    held = held_groups(groups, share, seed)
+    pairs = zip(patients, strata(patients), strict=True)
+    held = held_groups(((str(p.group), "" if isinstance(p.label, float) else own) for p, own in pairs), share, seed)
     return {patient.id for patient in patients if patient.group in held}
 
 

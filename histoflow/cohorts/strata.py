@@ -6,8 +6,8 @@ all keep their side when the table grows.
 
 import hashlib
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -57,14 +57,16 @@ def dealt_folds(patients: Sequence[Patient], count: int, seed: int) -> list[set[
     return folds
 
 
-def held_groups(groups: Mapping[str, Counter[str]], share: float, seed: int, leave: int = 1) -> set[str]:
-    """Whole groups with about this share of each class, given each group's count of each.
+def held_groups(cases: Iterable[tuple[str, str]], share: float, seed: int, leave: int = 1) -> set[str]:
+    """Whole groups with about this share of each class, given each case's group and class.
 
     Every class keeps `leave` groups outside. A group that is too large is taken only where smaller ones fall short.
     """
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
     totals, taken = Counter[str](), Counter[str]()
-    for counts in groups.values():
-        totals.update(counts)
+    for group, label in cases:
+        groups[group][label] += 1
+        totals[label] += 1
     left, order = Counter(label for counts in groups.values() for label in counts), shuffled(groups, seed)
     held: set[str] = set()
     for aim, ceiling in ((share, 1.5 * share), (share / 2, max(0.5, 1.5 * share)), (0, 1)):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from histoflow.catalog import Record
 from histoflow.cohorts.disclosure import MIN_PATIENTS
-from histoflow.cohorts.follow_up import read_follow_up, time_label
+from histoflow.cohorts.follow_up import read_follow_up, survival_column
 from histoflow.cohorts.labels import label_key, order_classes
 from histoflow.cohorts.tables import Label, Table, Value
 from histoflow.errors import HistoflowError, listed
@@ -37,7 +37,7 @@ class Target(Record):
 
     @property
     def survival_columns(self) -> list[str]:
-        return [f"survival_{time_label(time)}" for time in self.times]
+        return list(map(survival_column, self.times))
 
     def read(self, table: Table, column: str | None = None) -> Mapping[str, Label]:
         """By patient, in this target's spelling. A label that it does not know is passed on as it is."""

@@ -1,6 +1,6 @@
 """Splits and folds of tiles, with each group whole."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -64,11 +64,8 @@ def split_tiles(
     if empty := [part for part in ("test", "val") if not parts[part]]:
         _groups_of_rarest_class(parts["train"], source)
     for place, part in enumerate(empty):
-        groups: dict[str, Counter[str]] = defaultdict(Counter)
-        for tile in parts["train"]:
-            groups[tile.group][tile.label] += 1
         share = test_share if part == "test" else _VALIDATION_SHARE / (1 - test_share * place)
-        held = held_groups(groups, share, seed, leave=len(empty) - place)
+        held = held_groups(((tile.group, tile.label) for tile in parts["train"]), share, seed, leave=len(empty) - place)
         parts[part] = [tile for tile in parts["train"] if tile.group in held]
         parts["train"] = [tile for tile in parts["train"] if tile.group not in held]
     classes = {tile.label for tile in tiles}

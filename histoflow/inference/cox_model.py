@@ -9,7 +9,7 @@ from pydantic import Field
 from histoflow.catalog import Record
 from histoflow.cohorts.covariates import Covariate
 from histoflow.cohorts.disclosure import MIN_PATIENTS, rounded_outwards
-from histoflow.cohorts.follow_up import time_label
+from histoflow.cohorts.follow_up import survival_column
 from histoflow.errors import HistoflowError
 from histoflow.inference.config import FORMAT_VERSION
 from histoflow.inference.rows import given_cells, patient_ids
@@ -67,7 +67,7 @@ class CoxModel(Record):
 
     @property
     def survival_columns(self) -> list[str]:
-        return [f"survival_{time_label(time)}" for time in self.times]
+        return list(map(survival_column, self.times))
 
     def risk(self, values: Mapping[str, object]) -> float:
         return sum(term.effect(values.get(term.name)) for term in self.terms)

@@ -29,8 +29,8 @@ def subgroup_verdicts(
         drawn = parts[name].main_resampled()
         score, strict = drawn.estimate(), drawn.estimate(tail)
         passed = strict.high is None or strict.high > floor
-        others = sorted(set(range(len(own.truth))).difference(groups[name]))
-        if passed and others and score.low is not None and score.low <= floor:
+        if passed and score.low is not None and score.low <= floor and len(groups[name]) < len(own.truth):
+            others = sorted(set(range(len(own.truth))).difference(groups[name]))
             gap = difference_of(strict, own.subset(others).main_resampled().estimate(tail))
             passed = gap.high is None or gap.high >= 0
         figure = f"{name}: {own.main_metric} {shown(score)} on {parts[name].patient_count} patients"

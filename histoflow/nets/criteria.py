@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LARGEST_RISK = 30
+LARGEST_RISK = 30
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Criterion:
         if repeats is not None:
             truth = truth.repeat_interleave(repeats, output_size=len(outputs))
         if self.baselines is not None:
-            expected = outputs.new_tensor(self.baselines) * outputs[:, 0].clamp(max=_LARGEST_RISK).exp()
+            expected = outputs.new_tensor(self.baselines) * outputs[:, 0].clamp(max=LARGEST_RISK).exp()
             return ~truth.isnan() * (expected - truth.nan_to_num() * outputs[:, 0])
         if not self.class_weights:
             return ~truth.isnan() * (outputs[:, 0] - truth.nan_to_num()) ** 2 / 2

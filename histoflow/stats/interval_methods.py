@@ -58,11 +58,12 @@ class Percentile:
         """Whether errors are so few that many draws have none, and so say nothing of their spread."""
         return bool(max((draws <= self.least + _EDGE).mean(), (draws >= self.most - _EDGE).mean()) > TAIL)
 
-    def _independent(self, count: Count, variance: float, draws: np.ndarray) -> float:
+    def _independent(self, variance: float, draws: np.ndarray) -> float:
         """The number of independent cases that would vary as these do (Korn and Graubard, 1998).
 
         `variance` is what the metric would have if they were independent.
         """
+        count = self.count
         if count.cases == count.patients or self.at_limit(draws):
             return count.patients
         return float(np.clip(count.cases * variance / self._variance(draws), count.patients, count.cases))
@@ -86,7 +87,7 @@ class Share(Percentile):
     most: float = 1
 
     def ends(self, value: float, draws: np.ndarray, effect: float, tail: float) -> Ends:
-        cases = self._independent(self.count, value * (1 - value) / self.count.cases, draws)
+        cases = self._independent(value * (1 - value) / self.count.cases, draws)
         return share_ends(value, cases / effect, tail)
 
 
@@ -97,7 +98,7 @@ class Bounded(Share):
     def ends(self, value: float, draws: np.ndarray, effect: float, tail: float) -> Ends:
         span, drawn = self.most - self.least, self.percentiles(value, draws, effect, tail)
         share = float(np.clip((value - self.least) / span, 0, 1))
-        cases = self._independent(self.count, span**2 * share * (1 - share) / self.count.cases, draws)
+        cases = self._independent(span**2 * share * (1 - share) / self.count.cases, draws)
         low, high = self.least + span * np.array(share_ends(share, cases / effect, tail))
         return self._blended(min(share, 1 - share), drawn, _spanning(drawn, (low, high)))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from histoflow.stats.interval_methods import TAIL
 from histoflow.stats.metrics import reliability
 
 _MANY_CASES = 2000
@@ -20,7 +21,7 @@ def shuffled_p(score: Callable[[np.ndarray], float], cases: int, effect: float =
     return float((1 + (shuffled >= observed - 1e-12).sum()) / (1 + len(shuffled)))
 
 
-def ece_by_luck(truth: np.ndarray, probabilities: np.ndarray, tail: float = 0.025) -> float:
+def ece_by_luck(truth: np.ndarray, probabilities: np.ndarray, tail: float = TAIL) -> float:
     """The calibration error that these probabilities would exceed only this often if they were exactly true."""
     bins, stated, _ = reliability(truth, probabilities)
     counts, expected = np.bincount(bins), np.bincount(bins, stated.clip(0, 1))

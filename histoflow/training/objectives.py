@@ -8,7 +8,7 @@ import torch
 
 from histoflow.cohorts.cohort import Patient
 from histoflow.cohorts.targets import Target
-from histoflow.nets.criteria import Criteria, Criterion
+from histoflow.nets.criteria import LARGEST_RISK, Criteria, Criterion
 from histoflow.stats.calibration import (
     Calibration,
     RiskCut,
@@ -21,8 +21,6 @@ from histoflow.stats.calibration import (
 from histoflow.stats.hazards import cumulative_hazard, partial_loss
 from histoflow.stats.operating_point import Request
 from histoflow.training.task import class_weights, validation_scores
-
-_LARGEST_RISK = 30
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Objective:
         if self.times is None:
             return self
         times, known = self.times[0], ~np.isnan(self.train)
-        centred = np.clip(risks[known] - risks[known].mean(), -_LARGEST_RISK, _LARGEST_RISK)
+        centred = np.clip(risks[known] - risks[known].mean(), -LARGEST_RISK, LARGEST_RISK)
         return replace(self, baselines=cumulative_hazard(times[known], self.train[known], times, centred))
 
     @property

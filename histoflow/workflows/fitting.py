@@ -72,6 +72,7 @@ class Problem:
             self.variant.model_dump(),
             self.trials,
             self.seed,
+            str(self.request),
         ]
 
     def fit(self, split: Split, run: Run, label: str) -> Trained:

@@ -63,11 +63,12 @@ def assignment_rows(
     table, names = cohort.table, [name for target in question.targets for name in target.cells(None)]
     copied = [*site_columns(table, question), *filter(table.sheet.has, [SAME_PATIENT]), *table.columns(also)]
     taken = set(map(column_key, ("slide_id", "patient_id", column, *names, *(c.name for c in question.covariates))))
-    values_of = {
-        name: banded(table, name) if name in table.columns(also) and name != question.group else table.subgroups(name)
+    in_bands = set(table.columns(also)) - {question.group}
+    others = {
+        column_key(name): (name, banded(table, name) if name in in_bands else table.subgroups(name))
         for name in copied
+        if column_key(name) not in taken
     }
-    others = {column_key(name): (name, own) for name, own in values_of.items() if column_key(name) not in taken}
     return [
         {"slide_id": slide, "patient_id": patient.id}
         | {

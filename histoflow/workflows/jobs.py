@@ -131,7 +131,7 @@ def _job(
     task = describe_task(problem.question.targets, problem.question.covariates)
     title = f"{kind} {name or ','.join(target.name for target in problem.question.targets)} ({Path(model).stem})"
     result = task | {"excluded": report_exclusions(cohort.excluded)}
-    identity = [kind, digest, assignment, problem.identity, str(problem.request)]
+    identity = [kind, digest, assignment, problem.identity]
     with open_store() as store, job_run(store, title, identity, registers=bool(name)) as run:
         settings = {
             "command": kind,

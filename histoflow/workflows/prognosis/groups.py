@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from histoflow.cohorts.follow_up import time_label
+from histoflow.cohorts.follow_up import survival_column, time_label
 from histoflow.cohorts.numbers import read_number
 from histoflow.cohorts.survival_times import survival_times
 from histoflow.errors import HistoflowError
@@ -84,7 +84,7 @@ def compare_groups(cohort: SurvivalCohort, grouping: Grouping) -> list[Compared]
 def group_rows(compared: list[Compared], times: list[float]) -> list[Result]:
     return [
         {"cohort": each.cohort, "group": name, "patients": len(curve.times), "events": int(curve.events.sum())}
-        | flat_metrics({"median": curve.median()} | {f"survival_{time_label(time)}": curve.at(time) for time in times})
+        | flat_metrics({"median": curve.median()} | {survival_column(time): curve.at(time) for time in times})
         | {f"at_risk_{time_label(time)}": curve.at_risk(time) for time in times}
         for each in compared
         for name, curve in each.curves.items()

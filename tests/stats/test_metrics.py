@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import data, read_rows
+from helpers import scored as predictions_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, pearsonr, spearmanr, t
@@ -118,6 +119,14 @@ def test_published_auroc_of_s100b():
     value, low, high = scored(poor.astype(int), np.stack([-s100b, s100b], axis=1))["auroc"]
     assert value == pytest.approx(0.7314, abs=5e-5)
     assert (low, high) == pytest.approx((0.6301, 0.8326), abs=0.025)  # DeLong's interval
+
+
+def test_intervals_cover_the_true_auroc():
+    rng, positive, covered = np.random.default_rng(0), np.arange(120) < 50, 0
+    for _ in range(400):
+        _, low, high = predictions_of(positive, rng.normal(size=120) + positive).main_resampled().estimate()
+        covered += low <= norm.cdf(2**-0.5) <= high
+    assert 0.92 <= covered / 400 <= 0.98
 
 
 def test_one_class_has_no_auroc():
